@@ -1,0 +1,44 @@
+"""A fixed benchmark for artifact detectors in digital pathology."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cleanslide.errors import BadInput as BadInput
+    from cleanslide.metrics.files import read_result as read_result
+    from cleanslide.metrics.frame import load_results as load_results
+    from cleanslide.metrics.result import Result as Result
+    from cleanslide.metrics.result import result_schema as result_schema
+    from cleanslide.runs.report import Report as Report
+    from cleanslide.runs.report import RunFailed as RunFailed
+    from cleanslide.runs.running import demo as demo
+    from cleanslide.runs.running import run as run
+    from cleanslide.runs.supplied import score as score
+    from cleanslide.verdicts.comparing import compare as compare
+    from cleanslide.verdicts.verdict import Verdict as Verdict
+
+# Imported on first use, so that `--help` and `compare` do not wait for the imaging libraries.
+_HOMES = {
+    "BadInput": "errors",
+    "Report": "runs.report",
+    "Result": "metrics.result",
+    "RunFailed": "runs.report",
+    "Verdict": "verdicts.verdict",
+    "compare": "verdicts.comparing",
+    "demo": "runs.running",
+    "load_results": "metrics.frame",
+    "read_result": "metrics.files",
+    "result_schema": "metrics.result",
+    "run": "runs.running",
+    "score": "runs.supplied",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cleanslide' has no attribute '{name}'")
+    return getattr(import_module(f"cleanslide.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -1,0 +1,3 @@
+from cleanslide.cli import main
+
+main()

@@ -1,0 +1,141 @@
+"""Entries on disk: each is a folder that is either whole or absent."""
+
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from filelock import FileLock
+
+from cleanslide.cache.digests import digest, file_digest
+from cleanslide.userfiles import blaming
+
+# A folder that holds this file is the harness's own, and so no part of a detector that it lies in.
+MARKER = ".cleanslide"
+_INDEX = "entry.json"
+_SETTLED_NS = 2_000_000_000
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        _flush(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+def lock(path: Path) -> FileLock:
+    """A lock between runs. The system frees it when its holder dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(path.with_name(path.name + ".lock"))
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An entry in the making: files go in `path`, and what JSON can hold, provenance among it, in `facts`."""
+
+    path: Path
+    facts: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+
+    @property
+    def key(self) -> str:
+        return self.path.name
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self._index()["facts"]
+
+    @property
+    def done(self) -> bool:
+        # Clusters purge scratch space file by file, so a folder that is there may not be whole.
+        try:
+            return all((self.path / name).stat().st_size == size for name, size in self._index()["sizes"].items())
+        except (OSError, ValueError):
+            return False
+
+    def _index(self) -> dict[str, Any]:
+        return json.loads((self.path / _INDEX).read_bytes())
+
+    @contextmanager
+    def drafting(self) -> Iterator[Draft | None]:
+        """A draft that becomes the entry if the block ends well; None if it is there, or another run just made it."""
+        with lock(self.path):
+            if self.done:
+                yield None
+                return
+            for leftover in [self.path, *self.path.parent.glob(f"{self.key}.*.partial")]:
+                shutil.rmtree(leftover, ignore_errors=True)
+            draft = Draft(self.path.with_name(f"{self.key}.{uuid.uuid4().hex}.partial"), {})
+            draft.path.mkdir()
+            try:
+                yield draft
+                files = [file for file in draft.path.rglob("*") if file.is_file()]
+                for file in files:
+                    _flush(file)
+                sizes = {str(file.relative_to(draft.path)): file.stat().st_size for file in files}
+                write_atomically(draft.path / _INDEX, json.dumps({"sizes": sizes, "facts": draft.facts}).encode())
+                draft.path.rename(self.path)
+            finally:
+                shutil.rmtree(draft.path, ignore_errors=True)
+
+    def ensure(self, make: Callable[[Draft], object]) -> "Entry":
+        if not self.done:
+            with self.drafting() as draft:
+                if draft:
+                    make(draft)
+        return self
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+
+    @classmethod
+    def open(cls, root: str | Path | None = None) -> "Cache":
+        path = Path(root or os.environ.get("CLEANSLIDE_CACHE") or platformdirs.user_cache_dir("cleanslide"))
+        path = path.expanduser().absolute()
+        with blaming(f"cache {path}"):
+            write_atomically(path / MARKER, b"")
+        return cls(path)
+
+    def entry(self, stage: str, *inputs: object) -> Entry:
+        """The place of a stage's output. `inputs` must hold everything that the output depends on."""
+        return Entry(self.root / stage / digest(stage, *inputs))
+
+    def content_digest(self, files: Sequence[Path]) -> str:
+        """A digest of the files' bytes, remembered until one of them is touched, since slides run to gigabytes."""
+        stats = [file.stat() for file in files]
+        # No tool can set ctime back, as `cp -p` and rsync do with mtime.
+        stamps = [
+            (str(file.absolute()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+            for file, stat in zip(files, stats, strict=True)
+        ]
+        memo = self.root / "digests" / digest(stamps)
+        if memo.exists():
+            return memo.read_text()
+        # A second write within one tick of the file system's clock would leave the same stamp.
+        settled = all(time.time_ns() - stat.st_ctime_ns > _SETTLED_NS for stat in stats)
+        found = digest([file_digest(file) for file in files])
+        if settled:
+            write_atomically(memo, found.encode())
+        return found

@@ -1,0 +1,79 @@
+"""Exact order statistics over more values than memory should hold."""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+_STEP = 256
+
+
+class Run:
+    """One slide's values, sorted, on disk."""
+
+    def __init__(self, values: np.ndarray, folder: Path) -> None:
+        values = np.sort(values)
+        self._file = folder / f"{uuid.uuid4().hex}.npy"
+        np.save(self._file, values)
+        self._length = len(values)
+        self.samples = values[::_STEP].copy()
+
+    def __len__(self) -> int:
+        return self._length
+
+    def values(self) -> np.ndarray:
+        return np.load(self._file, mmap_mode="r")
+
+    def at_or_above(self, thresholds: np.ndarray) -> np.ndarray:
+        return len(self) - np.searchsorted(self.values(), thresholds)
+
+
+class Ranked:
+    """Takes one slide's values at a time, keeps them sorted on disk, and every 256th in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._runs: list[Run] = []
+        self.size = 0
+
+    def add(self, values: np.ndarray) -> Run:
+        self._runs.append(Run(values, self._folder))
+        self.size += len(values)
+        return self._runs[-1]
+
+    def at_or_above(self, thresholds: np.ndarray) -> np.ndarray:
+        return np.sum([run.at_or_above(thresholds) for run in self._runs], axis=0)
+
+    def at(self, ranks: Sequence[int] | np.ndarray) -> np.ndarray:
+        """The values of these ranks, where 0 is the smallest."""
+        ranks = np.asarray(ranks)
+        samples = np.sort(np.concatenate([run.samples for run in self._runs]))
+        # Each sample stands for the next 256 values of its run, so these two must lie either side of the rank.
+        lows = samples[ranks // _STEP]
+        highs = np.append(samples, samples.dtype.type(np.inf))[
+            np.minimum(ranks // _STEP + len(self._runs), len(samples))
+        ]
+        through_low = np.zeros(len(ranks), np.int64)
+        between: list[list[np.ndarray]] = [[] for _ in ranks]
+        for run in map(Run.values, self._runs):
+            starts, stops = np.searchsorted(run, lows, "right"), np.searchsorted(run, highs, "left")
+            through_low += starts
+            for parts, start, stop in zip(between, starts, stops, strict=True):
+                parts.append(np.array(run[start:stop]))
+        ladders = (
+            np.sort(np.concatenate([[low, high], *parts]))
+            for low, high, parts in zip(lows, highs, between, strict=True)
+        )
+        rungs = ranks - through_low + 1
+        return np.array(
+            [ladder[np.clip(rung, 0, len(ladder) - 1)] for ladder, rung in zip(ladders, rungs, strict=True)]
+        )
+
+    def percentiles(self, percents: Sequence[float]) -> list[float]:
+        """As `numpy.percentile` gives them."""
+        places = np.array(percents) / 100 * (self.size - 1)
+        below, above = np.split(
+            self.at(np.concatenate([np.floor(places), np.ceil(places)]).astype(int)).astype(float), 2
+        )
+        return (below + (above - below) * (places % 1)).tolist()

@@ -1,0 +1,1 @@
+"""The detector contract: manifests, the process that a detector runs in, and what crosses to it."""

@@ -1,0 +1,66 @@
+"""The calls of the detector contract, with every answer checked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from cleanslide.detection.detector import Detector
+from cleanslide.detection.process import Arrays, Process, Settings, launch
+from cleanslide.detection.worker.pool import PIXELS
+from cleanslide.errors import BadInput
+from cleanslide.protocol import WINDOW_CELLS
+
+_LARGEST = float(np.finfo(np.float32).max) / 2
+
+
+@dataclass(frozen=True)
+class Abilities:
+    fits: bool
+    saves: bool
+
+
+def probe(detector: Detector, settings: Settings) -> Abilities:
+    """Imports the detector, to learn which of the optional methods it has and whether it takes its parameters."""
+    with launch(detector, settings) as process:
+        reply = process.last_reply
+        methods = set(map(str, reply["methods"])) if isinstance(reply.get("methods"), list) else set()
+        if missing := {"score", *(f"encode_{name}" for name in detector.encoders)} - methods:
+            raise process.failure(f"has no method {', '.join(sorted(missing))}")
+        if len({"save", "load"} & methods) == 1:
+            raise process.failure("has only one of save and load. Give it both, or neither")
+    if refused := reply.get("refused"):
+        raise BadInput(f"{detector.submission.folder}: Detector() {refused!r:.200}. Check --set and [params].")
+    return Abilities(fits="fit" in methods, saves={"fit", "save"} <= methods)
+
+
+@contextmanager
+def constructed(detector: Detector, settings: Settings) -> Iterator[Process]:
+    with launch(detector, settings) as process:
+        weights = {name: str(path) for name, path in detector.weights.items()}
+        process.call("construct", params=detector.params, weights=weights)
+        yield process
+
+
+def encode(process: Process, name: str, tiles: np.ndarray) -> np.ndarray:
+    out = process.call("encode", {PIXELS: tiles}, name=name)[1].get("out", np.empty(0))
+    if out.shape[:1] != tiles.shape[:1]:
+        raise process.failure(f"returned shape {out.shape} from encode_{name} for {len(tiles)} tiles")
+    if not np.isfinite(out).all():
+        raise process.failure(f"returned NaN or infinite values from encode_{name}")
+    return out
+
+
+def score(process: Process, windows: Arrays, seeds: list[int]) -> np.ndarray:
+    out = process.call("score", windows, seeds=seeds)[1].get("out", np.empty(0))
+    if out.ndim != 3 or len(out) != len(seeds) or not out.size or any(WINDOW_CELLS % side for side in out.shape[1:]):
+        raise process.failure(
+            f"returned shape {out.shape} from score. "
+            f"It must be ({len(seeds)}, h, w), where h and w divide {WINDOW_CELLS}"
+        )
+    if not (np.abs(out, dtype=np.float64) < _LARGEST).all():
+        raise process.failure("returned NaN or infinite scores")
+    if process.detector.manifest.output == "mask" and not np.isin(out, (0, 1)).all():
+        raise process.failure('returned values other than 0 and 1, though its output is "mask"')
+    return out

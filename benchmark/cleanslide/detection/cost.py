@@ -1,0 +1,50 @@
+"""What a piece of a detector's work cost, and where it ran. It is stored with the work."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from cleanslide.detection.machine import hardware, harness_versions
+from cleanslide.detection.process import Process
+
+
+class _Usage(BaseModel):
+    peak_memory_mb: float = Field(ge=0, allow_inf_nan=False)
+    libraries: dict[str, str]
+
+
+def cost_of(process: Process, stage: str, seconds: float) -> dict[str, Any]:
+    try:
+        usage = _Usage.model_validate(process.last_reply)
+    except ValidationError:
+        raise process.failure("sent a malformed account of its memory and libraries") from None
+    return {
+        "seconds": {stage: seconds},
+        "peak_memory_mb": usage.peak_memory_mb,
+        "versions": harness_versions(),
+        "detector_versions": usage.libraries,
+        "hardware": [hardware()],
+    }
+
+
+def combined(costs: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    total: dict[str, Any] = {
+        "seconds": {},
+        "peak_memory_mb": 0,
+        "versions": {},
+        "detector_versions": {},
+        "hardware": [],
+    }
+    for cost in costs:
+        for stage, seconds in cost["seconds"].items():
+            total["seconds"][stage] = total["seconds"].get(stage, 0) + seconds
+        total["peak_memory_mb"] = max(total["peak_memory_mb"], cost["peak_memory_mb"])
+        total["versions"] |= cost["versions"]
+        total["detector_versions"] |= cost["detector_versions"]
+        total["hardware"] += [machine for machine in cost["hardware"] if machine not in total["hardware"]]
+    return total
+
+
+def share_of(cost: dict[str, Any], parts: int) -> dict[str, Any]:
+    return cost | {"seconds": {stage: seconds / parts for stage, seconds in cost["seconds"].items()}}

@@ -1,0 +1,113 @@
+"""Fits a detector on a pool, serving each patch or tile when the detector asks for it."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+
+from cleanslide.cache.store import Cache, Draft, Entry, lock
+from cleanslide.detection.calls import Abilities, constructed
+from cleanslide.detection.cost import cost_of
+from cleanslide.detection.detector import Detector
+from cleanslide.detection.inputs import Inputs
+from cleanslide.detection.manifest import TileSize
+from cleanslide.detection.order import permutation
+from cleanslide.detection.process import Message, Process, Settings
+from cleanslide.detection.worker.pool import PIXELS
+from cleanslide.pools.boxes import distinct_tiles
+from cleanslide.pools.pool import Pool
+from cleanslide.protocol import WINDOW_PX
+
+_PATCHES_A_MESSAGE = 8
+_MAX_INDICES = 1024
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One model. A detector with no `fit` has no pool here, and so the same model for every pool and fold."""
+
+    detector: Detector
+    abilities: Abilities
+    pool: Pool | None
+    seed: int
+    entry: Entry  # Holds the saved model, if the detector saves.
+
+    @classmethod
+    def of(cls, detector: Detector, abilities: Abilities, pool: Pool | None, seed: int, cache: Cache) -> "Fit":
+        return cls(detector, abilities, pool, seed, cache.entry("models", detector.key, pool and pool.key, seed))
+
+    def run(self, process: Process, cache: Cache, save_to: Draft | None = None) -> dict[str, Any]:
+        """Fits in `process`, and returns the cost. Checkpoints outlive a failure, so that the next try resumes."""
+        assert self.pool
+        began = time.perf_counter()
+        server = _PoolServer(process, self.pool, self.seed, cache)
+        checkpoints = cache.root / "checkpoints" / self.entry.key
+        with lock(checkpoints):
+            checkpoints.mkdir(exist_ok=True)
+            process.call(
+                "fit", {"weights": server.weights()}, server.answer, seed=self.seed, checkpoints=str(checkpoints)
+            )
+            if save_to:
+                (save_to.path / "model").mkdir()
+                process.call("save", folder=str(save_to.path / "model"))
+            shutil.rmtree(checkpoints, ignore_errors=True)
+        return cost_of(process, "fit", time.perf_counter() - began)
+
+    def save(self, draft: Draft, settings: Settings, cache: Cache) -> None:
+        with constructed(self.detector, settings) as process:
+            draft.facts["cost"] = self.run(process, cache, draft)
+
+    def restore(self, process: Process, cache: Cache) -> list[dict[str, Any]]:
+        """Brings a fresh detector to the fitted state, and returns what the fit cost."""
+        if self.abilities.saves:
+            process.call("load", folder=str(self.entry.path / "model"))
+            return [self.entry.facts["cost"]]
+        return [self.run(process, cache)] if self.abilities.fits else []
+
+
+class _PoolServer:
+    """The detector can only name positions in the pool, so nothing outside the pool can be reached."""
+
+    def __init__(self, process: Process, pool: Pool, seed: int, cache: Cache) -> None:
+        self._process, self._pool = process, pool
+        self._secret = seed, [share.slide.identity for share in pool.shares]
+        self._inputs = Inputs(process.detector, "fit", cache)
+        self._orders: dict[int, np.ndarray] = {}
+
+    def _places(self, tile_px: int) -> np.ndarray:
+        """Shuffled rows of share, x and y. The tiles of a patch's own size are the patches."""
+        if tile_px not in self._orders:
+            tiles = (distinct_tiles(share.patches, tile_px) for share in self._pool.shares)
+            rows = np.concatenate(
+                [np.insert(np.array(corners), 0, index, axis=1) for index, corners in enumerate(tiles)]
+            )
+            self._orders[tile_px] = rows[permutation(len(rows), self._secret)]
+        return self._orders[tile_px]
+
+    def weights(self) -> np.ndarray:
+        return np.array([share.weight for share in self._pool.shares])[self._places(WINDOW_PX)[:, 0]]
+
+    def answer(self, request: dict[str, Any]) -> Message:
+        which = request.get("tiles")
+        sizes: dict[Any, int] = {
+            None: WINDOW_PX,
+            **{size: size for size in get_args(TileSize)},
+            **self._inputs.encoders,
+        }
+        if not isinstance(which, str | int | None) or which not in sizes:
+            return {"error": f"pool.tiles takes one of {[*sizes][1:]}, not {which!r}"}, {}
+        rows = self._places(sizes[which])
+        step = min(_MAX_INDICES, _PATCHES_A_MESSAGE * (WINDOW_PX // sizes[which]) ** 2)
+        if request.get("op") == "count":
+            return {"length": len(rows), "step": step}, {}
+        indices = request.get("indices")
+        if not (
+            isinstance(indices, list)
+            and 0 < len(indices) <= step
+            and all(type(index) is int and 0 <= index < len(rows) for index in indices)
+        ):
+            raise self._process.failure("asked for something that is not in the pool")
+        places = [(self._pool.shares[share].slide, (x, y)) for share, x, y in rows[indices].tolist()]
+        return {}, self._inputs.windows(places) if which is None else {PIXELS: self._inputs.tiles(which, places)}

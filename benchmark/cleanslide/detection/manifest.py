@@ -1,0 +1,70 @@
+"""detector.toml: what a submission says about itself."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, JsonValue, StringConstraints, model_validator
+
+from cleanslide.protocol import Output
+from cleanslide.userfiles import Name, Strict
+
+Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Use = Literal["fit", "score"]
+TileSize = Literal[32, 64, 128, 256, 512, 1024]
+
+
+class Encoder(Strict):
+    tile: TileSize
+    use: Literal["fit", "score", "both"] = Field("both", alias="for")
+
+
+class Weights(Strict):
+    """A file or a whole repository on the hub, a URL, or a file in the detector's folder."""
+
+    hub: str | None = None
+    revision: str | None = Field(None, pattern=r"^[0-9a-f]{40}$")
+    url: str | None = Field(None, pattern=r"^https?://")
+    sha256: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
+    file: str | None = None
+
+    @model_validator(mode="after")
+    def _is_pinned(self) -> Self:
+        given = set(self.model_dump(exclude_none=True))
+        if given not in ({"hub", "revision"}, {"hub", "revision", "file"}, {"url", "sha256"}, {"file"}):
+            raise ValueError("give 'hub' with its commit as 'revision', or 'url' with 'sha256', or 'file' alone")
+        return self
+
+
+class Preset(Strict):
+    """Its other keys are parameters."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, JsonValue]
+
+    weights: dict[Identifier, Weights] = {}
+    encoders: dict[Identifier, Encoder] = {}
+    training_data: list[str] | None = None
+
+
+class TimeLimits(Strict):
+    call_s: float = Field(600, gt=0, le=1e7)
+    fit_s: float = Field(6 * 3600, gt=0, le=1e7)
+
+
+class Manifest(Strict):
+    name: Name
+    description: str = ""
+    version: str | None = None
+    licence: str | None = None
+    source: str | None = None
+    commit: str | None = None
+    container: str | None = None
+    training_data: list[str] = []
+    precision: str | None = None
+    output: Output = "scores"
+    depends: list[Identifier] = []
+    default_preset: str | None = None
+    params: dict[Identifier, JsonValue] = {}
+    presets: dict[Name, Preset] = {}
+    weights: dict[Identifier, Weights] = {}
+    encoders: dict[Identifier, Encoder] = {}
+    time_limits: TimeLimits = Field(default_factory=TimeLimits)

@@ -1,0 +1,153 @@
+"""A detector's process, from the harness's side: fresh for each task, watched, and always cleared away."""
+
+import os
+import re
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cleanslide.detection.detector import Detector
+from cleanslide.detection.worker import wire
+from cleanslide.errors import DetectorFailed
+
+Arrays = dict[str, np.ndarray]
+Message = tuple[dict[str, Any], Arrays]
+
+_WORKER = Path(__file__).with_name("worker")
+_LOG_TAIL_BYTES, _LOG_TAIL_LINES = 4000, 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a detector is driven. None of it may change a number, so none of it enters a digest."""
+
+    batch_size: int = 4
+    timeout_s: float | None = None  # For every call, in place of the manifest's limits.
+
+
+class Process:
+    def __init__(
+        self, detector: Detector, settings: Settings, child: subprocess.Popen, channel: socket.socket, scratch: Path
+    ) -> None:
+        self.detector, self.settings = detector, settings
+        self._child, self._channel, self.scratch = child, channel, scratch
+        self.last_reply: dict[str, Any] = {}
+
+    def call(
+        self,
+        op: str,
+        arrays: Arrays | None = None,
+        serve: Callable[[dict[str, Any]], Message] | None = None,
+        **arguments: Any,
+    ) -> Message:
+        """Makes one call and waits for its answer. Meanwhile `serve` answers what the detector asks for."""
+        limits = self.detector.manifest.time_limits
+        limit_s = self.settings.timeout_s or (limits.fit_s if op == "fit" else limits.call_s)
+        deadline = time.monotonic() + limit_s
+        doing = {"describe": "its import", "construct": "its constructor"}.get(op, op)
+        message: Message = {"op": op, **arguments}, arrays or {}
+        while True:
+            try:
+                reply, answer = self._exchange(message, deadline)
+            except TimeoutError:
+                self._child.send_signal(signal.SIGUSR1)
+                time.sleep(0.2)
+                raise self.failure(f"did not finish {doing} in {limit_s:g} s; --timeout sets the limit") from None
+            except (EOFError, ConnectionError):
+                raise self.failure(f"{self._ending()} in {doing}") from None
+            except ValueError as error:
+                raise self.failure(f"sent an answer to {doing} that cannot be read: {error}") from None
+            if reply.get("op") == "done":
+                self.last_reply = reply
+                return reply, answer
+            if serve is None:
+                raise self.failure(f"read the pool in {doing}. The pool is there during fit only")
+            message = serve(reply)
+
+    def _exchange(self, message: Message, deadline: float) -> Message:
+        def left_s() -> float:
+            if (seconds := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            return seconds
+
+        self._channel.settimeout(left_s())
+        wire.send(self._channel, *message)
+        # The socket stays open after the detector's death if one of its own children holds it.
+        while not select.select([self._channel], [], [], min(0.5, left_s()))[0]:
+            if self._child.poll() is not None:
+                raise EOFError
+        self._channel.settimeout(left_s())
+        return wire.receive(self._channel)
+
+    def _ending(self) -> str:
+        try:
+            status = self._child.wait(5)
+        except subprocess.TimeoutExpired:
+            return "closed its connection"
+        if status == -signal.SIGKILL:
+            return "was killed (signal 9, most often for lack of memory)"
+        if status < 0:
+            return f"was killed (signal {-status}, {signal.strsignal(-status)})"
+        return "raised an error" if status == 1 else f"exited with status {status}"
+
+    def failure(self, what: str) -> DetectorFailed:
+        with (self.scratch / "log").open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            text = log.read().decode(errors="replace")
+        text = text.replace(str(self.scratch / "detector"), str(self.detector.submission.folder))
+        lines = [re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", line) for line in text.splitlines()[-_LOG_TAIL_LINES:]]
+        tail = "".join(f"\n  | {line}" for line in lines)
+        return DetectorFailed(
+            f"{self.detector.submission.label} {what}. "
+            + (f"The end of its log:{tail}" if tail else "Its log is empty.")
+        )
+
+
+@contextmanager
+def launch(detector: Detector, settings: Settings) -> Iterator[Process]:
+    """Starts the worker, and has it import the detector. Whatever either prints goes to a log, not the wire."""
+    with tempfile.TemporaryDirectory(prefix="cleanslide-", ignore_cleanup_errors=True) as folder:
+        scratch = Path(folder)
+        shutil.copytree(_WORKER, scratch / "cleanslide_worker")
+        shutil.copytree(detector.code, scratch / "detector")
+        (scratch / "tmp").mkdir()
+        ours, theirs = socket.socketpair()
+        with theirs, (scratch / "log").open("wb") as log:
+            child = subprocess.Popen(
+                [sys.executable, "-u", "-m", "cleanslide_worker", scratch],
+                stdin=theirs,
+                stdout=log,
+                stderr=log,
+                cwd=scratch,
+                env=_environment(scratch),
+                start_new_session=True,
+            )
+        try:
+            process = Process(detector, settings, child, ours, scratch)
+            process.call("describe", code=str(scratch / "detector"), keywords=[*detector.params, *detector.weights])
+            yield process
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+            ours.close()
+
+
+def _environment(scratch: Path) -> dict[str, str]:
+    # A fixed hash seed keeps the order of sets, and so the scores, the same from run to run.
+    variables = {**os.environ, "TMPDIR": str(scratch / "tmp"), "PYTHONHASHSEED": "0"}
+    if search_path := variables.get("PYTHONPATH"):
+        variables["PYTHONPATH"] = os.pathsep.join(str(Path(part).absolute()) for part in search_path.split(os.pathsep))
+    return variables

@@ -1,0 +1,137 @@
+"""Runs one detector, and answers the harness's calls on the socket that it was given as standard input."""
+
+from __future__ import annotations
+
+import faulthandler
+import fcntl
+import importlib
+import inspect
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import wire
+from .pool import PIXELS, Pool, unwrap
+
+_Reply = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+class Worker:
+    """Each public method is one call of the harness."""
+
+    def __init__(self, channel: socket.socket, lock: Path) -> None:
+        self._channel, self._lock = channel, lock
+        self._kind: Any = None
+        self._detector: Any = None
+
+    def describe(self, _: object, code: str, keywords: list[str]) -> _Reply:
+        sys.path.insert(0, code)
+        self._kind = importlib.import_module("detector").Detector
+        methods = [name for name in dir(self._kind) if callable(getattr(self._kind, name, None))]
+        try:
+            inspect.signature(self._kind).bind(**dict.fromkeys(keywords))
+        except TypeError as error:
+            return {"methods": methods, "refused": str(error)}, {}
+        return {"methods": methods, "refused": None}, {}
+
+    def construct(self, _: object, params: dict[str, Any], weights: dict[str, str]) -> _Reply:
+        self._detector = self._kind(**params, **{name: Path(path) for name, path in weights.items()})
+        return {}, {}
+
+    def encode(self, arrays: dict[str, np.ndarray], name: str) -> _Reply:
+        return {}, {"out": np.asarray(getattr(self._detector, f"encode_{name}")(arrays[PIXELS]))}
+
+    def fit(self, arrays: dict[str, np.ndarray], seed: int, checkpoints: str) -> _Reply:
+        self._detector.fit(Pool(self._ask, arrays["weights"], Path(checkpoints)), seed)
+        return {}, {}
+
+    def save(self, _: object, folder: str) -> _Reply:
+        self._detector.save(Path(folder))
+        return {}, {}
+
+    def load(self, _: object, folder: str) -> _Reply:
+        loaded = self._detector.load(Path(folder))
+        if isinstance(loaded, self._kind):  # Written as a class method.
+            self._detector = loaded
+        return {}, {}
+
+    def score(self, arrays: dict[str, np.ndarray], seeds: list[int]) -> _Reply:
+        return {}, {"out": np.asarray(self._detector.score(unwrap(arrays), np.array(seeds, np.int64)))}
+
+    def serve(self) -> None:
+        while True:
+            call, arrays = wire.receive(self._channel)
+            reply, arrays = getattr(self, call.pop("op"))(arrays, **call)
+            with self._turn():
+                wire.send(self._channel, {**reply, "op": "done", **_usage()}, arrays)
+
+    def _ask(self, request: dict[str, Any]) -> _Reply:
+        with self._turn():
+            wire.send(self._channel, request)
+            return wire.receive(self._channel)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Threads and a data loader's forked processes all share the one socket."""
+        with self._lock.open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            try:
+                yield
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def _usage() -> dict[str, Any]:
+    if sys.platform == "linux":
+        # getrusage would count the memory that the harness had when it started this process.
+        peak_kb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    else:
+        peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    libraries = {
+        name: version
+        for name, module in list(sys.modules.items())
+        if "." not in name
+        and name not in sys.stdlib_module_names
+        and isinstance(version := getattr(module, "__dict__", {}).get("__version__"), str)
+    }
+    return {"peak_memory_mb": peak_kb / 1024, "libraries": {"python": sys.version.split()[0], **libraries}}
+
+
+def _die_with_the_harness(channel: socket.socket) -> None:
+    watch = select.poll()
+    watch.register(channel, select.POLLHUP)
+    watch.poll()
+    os.killpg(0, signal.SIGKILL)
+
+
+def main() -> None:
+    channel = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1, all_threads=False)  # The harness asks where a detector hangs.
+    threading.Thread(target=_die_with_the_harness, args=(channel,), daemon=True).start()
+    scratch = Path(sys.argv[1])
+    os.chdir(scratch / "tmp")
+    try:
+        Worker(channel, scratch / "wire.lock").serve()
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        os._exit(1)  # Without waiting for threads that the detector left running.
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""What can go wrong, as the caller sees it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class BadInput(Exception):
+    """The caller's files or options are at fault. Each problem names the file, the cause and the fix."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class WeightsUnavailable(BadInput):
+    """A detector's weights could not be downloaded."""
+
+
+class DetectorFailed(Exception):
+    """A detector raised, hung, died or broke the contract."""
+
+
+class TaskFailed(Exception):
+    """The harness's own work stopped, as when the disk is full."""
+
+
+class Problems:
+    """Gathers bad input from many checks, so that the caller hears of all of it at once."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def add(self, problem: str) -> None:
+        self.found.append(problem)
+
+    @contextmanager
+    def gather(self) -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            self.found.extend(error.problems)
+
+    def raise_any(self) -> None:
+        if self.found:
+            raise BadInput(*dict.fromkeys(self.found))

@@ -1,0 +1,88 @@
+"""Scores slides' windows with a detector, and stitches each slide's map."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cache as once
+
+import numpy as np
+
+from cleanslide.cache.digests import code_digest, seed_from
+from cleanslide.cache.store import Cache, Entry
+from cleanslide.detection import calls
+from cleanslide.detection.cost import combined, cost_of, share_of
+from cleanslide.detection.fitting import Fit
+from cleanslide.detection.inputs import Inputs
+from cleanslide.detection.order import batches, shuffled
+from cleanslide.detection.process import Process, Settings
+from cleanslide.pools.boxes import cells_of
+from cleanslide.pools.layout import Layout
+from cleanslide.protocol import WINDOW_CELLS
+from cleanslide.slides.reader import Corner
+
+MAP_FILE = "map.npy"
+_GROUP_SLIDES = 8  # Slides whose windows are shuffled together. A killed run loses one group at most.
+
+
+def map_entry(fit: Fit, layout: Layout, cache: Cache) -> Entry:
+    slide = layout.slide
+    code = code_digest("maps/scoring.py")
+    return cache.entry("maps", code, fit.entry.key, slide.identity, slide.pixels.key, layout.windows)
+
+
+def window_seed(seed: int, identity: str, corner: Corner) -> int:
+    return seed_from(seed, identity, corner)
+
+
+def stitch(scores: Mapping[Corner, np.ndarray], grid: tuple[int, int]) -> np.ndarray:
+    """Overlapping cells are averaged, and cells under no window are NaN."""
+    total, count = np.zeros(grid), np.zeros(grid, np.uint8)
+    for corner, window in sorted(scores.items()):
+        cells = window.repeat(WINDOW_CELLS // window.shape[0], 0).repeat(WINDOW_CELLS // window.shape[1], 1)
+        total[cells_of(corner)] += cells[: grid[0], : grid[1]]
+        count[cells_of(corner)] += 1
+    with np.errstate(invalid="ignore"):
+        total /= count
+    return total.astype(np.result_type(np.float32, *{window.dtype for window in scores.values()}), copy=False)
+
+
+def score_slides(fit: Fit, layouts: Sequence[Layout], settings: Settings, cache: Cache) -> Iterator[float]:
+    """Makes the maps that are missing, and yields the share that is done."""
+    entries = sorted(((map_entry(fit, layout, cache), layout) for layout in layouts), key=lambda pair: pair[0].key)
+    inputs = Inputs(fit.detector, "score", cache)
+    total, scored = sum(len(layout.windows) for layout in layouts), 0
+    with ExitStack() as running:
+
+        @once
+        def started() -> tuple[Process, list[dict]]:
+            process = running.enter_context(calls.constructed(fit.detector, settings))
+            return process, [share_of(cost, len(layouts)) for cost in fit.restore(process, cache)]
+
+        # Locks are taken in the order of their keys, so that two runs cannot wait for each other.
+        for group in batches(entries, _GROUP_SLIDES):
+            with ExitStack() as writing:
+                drafts = [
+                    (draft, layout) for entry, layout in group if (draft := writing.enter_context(entry.drafting()))
+                ]
+                if not drafts:
+                    continue
+                process, fit_costs = started()
+                began = time.perf_counter()
+                slides = sorted((layout for _, layout in drafts), key=lambda layout: layout.slide.identity)
+                places = [(layout.slide, window) for layout in slides for window in layout.windows]
+                scores: dict[str, dict[Corner, np.ndarray]] = {layout.slide.name: {} for layout in slides}
+                order = shuffled(places, fit.seed, [layout.slide.identity for layout in slides])
+                for batch in batches(order, settings.batch_size):
+                    seeds = [window_seed(fit.seed, slide.identity, corner) for slide, corner in batch]
+                    for (slide, corner), window in zip(
+                        batch, calls.score(process, inputs.windows(batch), seeds), strict=True
+                    ):
+                        scores[slide.name][corner] = window
+                    scored += len(batch)
+                    yield scored / total
+                cost = share_of(cost_of(process, "score", time.perf_counter() - began), len(drafts))
+                for draft, layout in drafts:
+                    slide = layout.slide
+                    np.save(draft.path / MAP_FILE, stitch(scores.pop(slide.name), slide.pixels.slide.grid))
+                    encoding = [inputs.store(name, slide).cost() for name in fit.detector.encoders]
+                    draft.facts["cost"] = combined([*encoding, *fit_costs, cost])

@@ -1,0 +1,1 @@
+"""Metrics from counts, and the result file that holds both."""

@@ -1,0 +1,39 @@
+"""Results as a table."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from cleanslide.metrics.files import Source, read_results
+from cleanslide.metrics.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def load_results(sources: Source | Iterable[Source]) -> "pd.DataFrame":
+    """A row a result. A metric's columns are named as in `clean_fp.entropy`, with `.low`, `.high` and `.n` after."""
+    import pandas as pd
+
+    return pd.DataFrame([dict(_columns(result)) for result in read_results(sources)])
+
+
+def _columns(result: Result) -> Iterator[tuple[str, Any]]:
+    whole = result.pool.whole
+    yield from {
+        "arm": result.arm,
+        "detector": result.detector.label,
+        "pool": result.pool.name,
+        "seed": result.seed,
+        "dataset": result.dataset.name,
+        "origin": result.dataset.origin,
+        "incomplete": result.incomplete,
+        "pool.patches": whole and whole.patches,
+        "pool.clear_space": whole and whole.clear_space,
+    }.items()
+    for metric, value in result.metrics:
+        parts = {f"{metric}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {metric: value}
+        for name, estimate in parts.items():
+            for field, number in estimate:
+                yield name if field == "value" else f"{name}.{field}", float("nan") if number is None else number
+    for part in ("dataset", "protocol", "detector"):
+        yield f"{part}.digest", getattr(result, part).digest

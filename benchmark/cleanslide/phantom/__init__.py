@@ -1,0 +1,1 @@
+"""The generated cohort: synthetic H&E slides whose truth is exact."""

@@ -1,0 +1,43 @@
+"""Places windows and patches. Everything here is a function of masks on the cell grid."""
+
+import numpy as np
+
+from cleanslide.protocol import CELL_PX, PATCH_MIN_TISSUE, POOL_STRIDE_PX, WINDOW_CELLS, WINDOW_MIN_TISSUE, WINDOW_PX
+from cleanslide.slides.reader import Corner
+
+
+def cells_of(corner: Corner) -> tuple[slice, slice]:
+    """The cells under a window or patch."""
+    column, row = corner[0] // CELL_PX, corner[1] // CELL_PX
+    return slice(row, row + WINDOW_CELLS), slice(column, column + WINDOW_CELLS)
+
+
+def _share(mask: np.ndarray, corner: Corner) -> float:
+    return np.count_nonzero(mask[cells_of(corner)]) / WINDOW_CELLS**2
+
+
+def scoring_windows(tissue: np.ndarray) -> list[Corner]:
+    """Abutting windows, and one more row and column at the edge. A slide smaller than a window gets one."""
+
+    def starts(cells: int) -> list[int]:
+        last = max(0, cells * CELL_PX - WINDOW_PX)
+        return [*range(0, last, WINDOW_PX), last]
+
+    rows, columns = map(starts, tissue.shape)
+    return [(x, y) for y in rows for x in columns if _share(tissue, (x, y)) >= WINDOW_MIN_TISSUE]
+
+
+def pool_patches(tissue: np.ndarray, marked: np.ndarray) -> list[Corner]:
+    rows, columns = (range(0, cells * CELL_PX - WINDOW_PX + 1, POOL_STRIDE_PX) for cells in tissue.shape)
+    candidates = [(x, y) for y in rows for x in columns if not marked[cells_of((x, y))].any()]
+    return [corner for corner in candidates if _share(tissue, corner) >= PATCH_MIN_TISSUE]
+
+
+def tiles_of(corner: Corner, tile_px: int) -> list[Corner]:
+    """A window's or patch's tiles, row by row."""
+    steps = range(0, WINDOW_PX, tile_px)
+    return [(corner[0] + x, corner[1] + y) for y in steps for x in steps]
+
+
+def distinct_tiles(corners: list[Corner] | tuple[Corner, ...], tile_px: int) -> list[Corner]:
+    return sorted({tile for corner in corners for tile in tiles_of(corner, tile_px)})

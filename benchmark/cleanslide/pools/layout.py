@@ -1,0 +1,65 @@
+"""One slide's windows, patches and regions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from cleanslide.cache.digests import code_digest
+from cleanslide.cache.store import Cache, Draft, Entry
+from cleanslide.pools.boxes import cells_of, pool_patches, scoring_windows
+from cleanslide.protocol import TissueMethod
+from cleanslide.slides.dataset import LabelledSlide
+from cleanslide.slides.reader import Corner
+from cleanslide.tissue.survey import Survey, survey_entry, survey_slide
+
+EITHER = "either"  # Tissue by either method: where the metrics that need no threshold rule are taken.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Names a slide's place in the cache. Its windows, patches and regions can be asked for once it is made."""
+
+    slide: LabelledSlide
+    survey: Entry
+    entry: Entry
+
+    @classmethod
+    def of(cls, slide: LabelledSlide, cache: Cache) -> "Layout":
+        survey = survey_entry(slide.pixels, cache)
+        return cls(slide, survey, cache.entry("layout", code_digest("pools"), survey.key, slide.truth.entry.key))
+
+    @cached_property
+    def _corners(self) -> dict[str, tuple[Corner, ...]]:
+        return {name: tuple((x, y) for x, y in corners) for name, corners in self.entry.facts.items()}
+
+    @property
+    def windows(self) -> tuple[Corner, ...]:
+        return self._corners["windows"]
+
+    def patches(self, method: TissueMethod) -> tuple[Corner, ...]:
+        return self._corners[method]
+
+    def region(self, name: str) -> np.ndarray:
+        with np.load(self.entry.path / "regions.npz") as regions:
+            return regions[name]
+
+    def make(self, draft: Draft) -> None:
+        survey = Survey.load(self.survey.ensure(lambda draft: survey_slide(self.slide.pixels).save(draft.path)))
+        truth = self.slide.truth
+        given, marked = truth.tissue(), truth.touched()
+        windows = draft.facts["windows"] = scoring_windows(survey.saturated_or_dark)
+        for method, tissue in (("saturation", survey.saturated), ("entropy", survey.entropy), ("given", given)):
+            # Beside a mere speck, a method that splits the slide in two finds its tissue in the glass's noise.
+            draft.facts[method] = pool_patches(tissue, marked) if windows else []
+        covered = np.zeros(given.shape, bool)
+        for window in windows:
+            covered[cells_of(window)] = True
+        covered &= truth.reviewed()
+        np.savez_compressed(
+            draft.path / "regions.npz",
+            entropy=covered & survey.entropy & ~survey.teal,
+            saturation=covered & survey.saturated_or_dark,
+            annotator=covered & given,
+            either=covered & (survey.entropy | survey.saturated_or_dark),
+        )

@@ -1,0 +1,108 @@
+"""Works out the arms and comparisons that a request stands for."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cleanslide.cache.digests import digest
+from cleanslide.detection.detector import Submission, find_submission
+from cleanslide.errors import BadInput, Problems
+from cleanslide.protocol import PoolRule
+from cleanslide.userfiles import blaming
+from cleanslide.verdicts.study import ArmDesign, Comparison, Study
+
+DEFAULT_POOL = "entropy"
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    submission: Submission
+    pool: str
+    rule: PoolRule
+    seeds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Lineup:
+    arms: list[Arm]
+    comparisons: list[Comparison]
+    entrant: str | None = None  # The detector that was entered from outside the study's file, if any.
+
+    def keeping(self, arms: Sequence[Arm]) -> "Lineup":
+        names = {arm.name for arm in arms}
+        comparisons = [each for each in self.comparisons if {each.baseline, each.candidate} <= names]
+        return Lineup(list(arms), comparisons, self.entrant)
+
+
+def slug(name: str) -> str:
+    """A name that is safe as a file's. One that had to change keeps a digest, so that two names stay two files."""
+    plain = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:60]
+    return plain if plain == name else f"{plain or 'x'}-{digest(name)[:6]}"
+
+
+def study_lineup(study: Study, pools: Sequence[str], seeds: Sequence[int], problems: Problems) -> Lineup:
+    design = study.design
+    arms = []
+    for pool in pools:
+        if pool not in {arm.pool for arm in design.arms.values()}:
+            problems.add(f"--pool {pool}: no arm of the study uses it. Add --detector to run one on it.")
+    if not design.arms:
+        problems.add(f"{study.folder}: the study has no [arms]. Add some, or give --detector.")
+    for name, arm in design.arms.items():
+        with problems.gather():
+            if not pools or arm.pool in pools:
+                submission = find_submission(arm.detector, arm.params, study.folder)
+                chosen = _distinct(seeds or arm.seeds or design.seeds)
+                arms.append(Arm(name, submission, arm.pool, design.pool_rules[arm.pool], chosen))
+    return Lineup(arms, design.comparisons).keeping(arms)
+
+
+def entrant_lineup(
+    study: Study, detector: str | Path, params: Mapping[str, Any], pools: Sequence[str], seeds: Sequence[int]
+) -> Lineup:
+    """A detector on the study's pools and seeds, held to each comparison that the study makes within one detector."""
+    design = study.design
+    pools = pools or [arm.pool for arm in design.arms.values()] or [*design.pools] or [DEFAULT_POOL]
+    problems = Problems()
+    for pool in pools:
+        if pool not in design.pool_rules:
+            problems.add(f"--pool {pool}: unknown. The pools are {', '.join(design.pool_rules)}.")
+    with problems.gather(), blaming("--set"):
+        ArmDesign(detector="", pool="", params=dict(params))
+    with problems.gather():
+        submission = find_submission(detector, params)
+    problems.raise_any()
+    entrant = "-".join(filter(None, [submission.manifest.name, submission.preset, params and digest(params)[:6]]))
+    arms = []
+    for pool in dict.fromkeys(pools):
+        theirs = [seed for arm in design.arms.values() if arm.pool == pool for seed in arm.seeds or design.seeds]
+        chosen = _distinct(seeds or theirs or design.seeds)
+        arms.append(Arm(f"{entrant}-{pool}", submission, pool, design.pool_rules[pool], chosen))
+        _refuse_borrowed_name(arms[-1], study)
+    if study.record is None:
+        pairs = [Comparison(baseline=arms[0].name, candidate=arm.name) for arm in arms[1:]]
+        return Lineup(arms, pairs, entrant)
+    pairs = []
+    for each in design.comparisons:
+        old, new = design.arms[each.baseline], design.arms[each.candidate]
+        pair = Comparison(baseline=f"{entrant}-{old.pool}", candidate=f"{entrant}-{new.pool}", criteria=each.criteria)
+        if (old.detector, old.params) == (new.detector, new.params) and old.pool != new.pool and pair not in pairs:
+            pairs.append(pair)
+    return Lineup(arms, pairs, entrant).keeping(arms)
+
+
+def _refuse_borrowed_name(arm: Arm, study: Study) -> None:
+    if (taken := study.design.arms.get(arm.name)) is None:
+        return
+    if find_submission(taken.detector, taken.params, study.folder).folder != arm.submission.folder:
+        raise BadInput(
+            f"{arm.submission.folder / 'detector.toml'}: its results would take the place of the study's "
+            f"'{arm.name}'. Give the detector a name of its own."
+        )
+
+
+def _distinct(seeds: Sequence[int]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(seeds))

@@ -1,0 +1,110 @@
+"""The folder that a run writes to."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cleanslide.board.markdown import leaderboard, verdicts_page
+from cleanslide.cache.digests import code_digest
+from cleanslide.cache.store import MARKER, Cache, write_atomically
+from cleanslide.counts.judging import Judgement
+from cleanslide.errors import BadInput, Problems
+from cleanslide.metrics.files import read_result, write_result
+from cleanslide.metrics.result import Result
+from cleanslide.runs.arms import slug
+from cleanslide.runs.cohort import Cohort, complete
+from cleanslide.runs.plan import Executor, Plan
+from cleanslide.runs.report import Report
+from cleanslide.runs.tasks import OVERLAY_FILE, DrawOverlay
+from cleanslide.userfiles import blaming
+
+
+@dataclass(frozen=True)
+class OutFolder:
+    path: Path
+    entrant: str | None  # An entrant's verdicts and overlays go beside a study's own, not over them.
+
+    def result_file(self, arm: str, seed: int | None) -> Path:
+        return self.path / "results" / (slug(arm) + ("" if seed is None else f".seed{seed}") + ".json")
+
+    def prepare(self, detectors: Iterable[Path]) -> None:
+        """Proves that the folder can be written before any work is done, and keeps it out of detectors' digests."""
+        around = [folder for folder in detectors if self.path.resolve().is_relative_to(folder)]
+        if self.path.resolve() in around:
+            raise BadInput(f"{self.path}: is a detector's own folder. Give --out a folder inside or beside it.")
+        with blaming(self.path):
+            (self.path / "results").mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path / "results").close()
+            if around:
+                (self.path / MARKER).touch()
+
+    def check_room(self, trials: Iterable[tuple[str, int | None]], dataset: str, problems: Problems) -> None:
+        """A result may replace an earlier one of the same arm on the same data set, and nothing else."""
+        files = [self.result_file(arm, seed) for arm, seed in trials]
+        if len({file.name.casefold() for file in files}) < len(files):
+            problems.add("Two arms have names that differ only in case, and would share a file. Rename one.")
+        for file in filter(Path.exists, files):
+            with problems.gather():
+                if (other := read_result(file).dataset.name) != dataset:
+                    problems.add(f"{file}: is a result on the data set '{other}'. Give --out another folder.")
+
+    def set_aside(self, arm: str, seed: int | None, report: Report) -> None:
+        """An earlier result of an arm that has now failed would pass for the new one."""
+        if (file := self.result_file(arm, seed)).exists():
+            report.notes.append(f"An earlier result of {arm} is now {file.replace(file.with_suffix('.json.stale'))}.")
+
+    def write(self, report: Report, terms: Cohort) -> None:
+        for result in report.results:
+            write_result(result, self.result_file(result.arm, result.seed))
+            report.written["results"] = self.path / "results"
+        self._write_board(report, terms)
+        name = f"verdicts-{slug(self.entrant)}" if self.entrant else "verdicts"
+        data, page = self.path / f"{name}.json", self.path / f"{name}.md"
+        if report.verdicts:
+            verdicts = [verdict.model_dump(mode="json") for verdict in report.verdicts]
+            write_atomically(data, (json.dumps(verdicts, indent=2, allow_nan=False) + "\n").encode())
+            write_atomically(page, verdicts_page(report.verdicts).encode())
+            report.written["verdicts"] = page
+        elif data.exists():
+            for file in filter(Path.exists, (data, page)):
+                file.replace(file.with_name(file.name + ".stale"))
+
+    def _write_board(self, report: Report, terms: Cohort) -> None:
+        """Of every result in the folder that was made on the same terms, so that an entrant joins the others."""
+        digests = terms.dataset.digest, terms.protocol_record.digest
+        results: list[Result] = []
+        for file in sorted((self.path / "results").glob("*.json")):
+            try:
+                result = read_result(file)
+            except BadInput as error:
+                report.notes.append(f"Left off the leaderboard: {error.problems[0]}")
+                continue
+            if (result.dataset.digest, result.protocol.digest) == digests:
+                results.append(result)
+            else:
+                report.notes.append(f"Left off the leaderboard: {file} was made on other data or another protocol.")
+        page = self.path / "leaderboard.md"
+        if results:
+            write_atomically(page, leaderboard(results).encode())
+            report.written["leaderboard"] = page
+        elif page.exists():
+            page.replace(page.with_name(page.name + ".stale"))
+
+    def write_overlays(
+        self, arms: Mapping[str, Sequence[Judgement]], cohort: Cohort, cache: Cache, executor: Executor
+    ) -> Path:
+        code = code_digest("board/overlay.py")
+        label, plan, entries = cohort.dataset_record.label, Plan(), {}
+        for name, layout in cohort.layouts.items():
+            shown = tuple(
+                (arm, each) for arm, folds in arms.items() for each in folds if each.fold == layout.slide.fold
+            )
+            entries[name] = cache.entry("overlays", code, name, label, [(arm, each.entry.key) for arm, each in shown])
+            plan.add(DrawOverlay(entries[name], layout, shown, label), goal=name)
+        complete(executor, plan)
+        folder = self.path / "overlays" / (slug(self.entrant) if self.entrant else "")
+        for name, entry in entries.items():
+            write_atomically(folder / f"{name}.png", (entry.path / OVERLAY_FILE).read_bytes())
+        return folder

@@ -1,0 +1,134 @@
+"""Plans the detectors' part of a study, once the slides' layouts are known."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from cleanslide.cache.store import Cache
+from cleanslide.counts.judging import Judgement, SlideMap
+from cleanslide.detection.calls import Abilities
+from cleanslide.detection.detector import Detector
+from cleanslide.detection.fitting import Fit
+from cleanslide.detection.order import batches
+from cleanslide.detection.tiles import TileStore
+from cleanslide.errors import Problems
+from cleanslide.maps.scoring import map_entry
+from cleanslide.pools.boxes import distinct_tiles
+from cleanslide.pools.clear_space import clear_space_entry
+from cleanslide.pools.layout import Layout
+from cleanslide.pools.pool import Pool, build_pool
+from cleanslide.protocol import PATCH_MIN_TISSUE, WINDOW_PX
+from cleanslide.runs.arms import Arm
+from cleanslide.runs.plan import Plan
+from cleanslide.runs.tasks import Count, Encode, FitModel, MeasurePool, Score
+from cleanslide.slides.dataset import Dataset
+from cleanslide.slides.reader import Corner
+
+_SLIDES_AN_ENCODE = 4
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """An arm whose detector has been found, fetched and imported."""
+
+    arm: Arm
+    detector: Detector
+    abilities: Abilities
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An arm with one seed. It ends in one result."""
+
+    entrant: Entrant
+    seed: int
+    pools: Mapping[str, Pool]  # By fold. Empty for a detector with no `fit`.
+    judgements: list[Judgement]
+
+    @property
+    def goal(self) -> str:
+        return trial_goal(self.entrant.arm.name, self.seed)
+
+
+def trial_goal(arm: str, seed: int) -> str:
+    return f"{arm}, seed {seed}"
+
+
+def fold_pools(arm: Arm, dataset: Dataset, layouts: Mapping[str, Layout], problems: Problems) -> dict[str, Pool]:
+    pools = {fold: build_pool(arm.rule, [layouts[s.name] for s in dataset.training(fold)]) for fold in dataset.folds}
+    if empty := [fold for fold, pool in pools.items() if not pool.size]:
+        problems.add(
+            f"{dataset.path}: the pool '{arm.pool}' is empty for fold {', '.join(empty)}. No slide of another fold has "
+            f"a {WINDOW_PX} px patch at 10x that is {PATCH_MIN_TISSUE:.0%} tissue and unannotated. "
+            "Add slides, or check 'mpp'."
+        )
+    return pools
+
+
+def plan_detection(
+    entrants: Sequence[Entrant], dataset: Dataset, layouts: Mapping[str, Layout], cache: Cache
+) -> tuple[Plan, list[Trial]]:
+    problems = Problems()
+    pools = [fold_pools(e.arm, dataset, layouts, problems) if e.abilities.fits else {} for e in entrants]
+    problems.raise_any()
+    plan = Plan()
+    encodes = _plan_encoding(plan, entrants, pools, layouts, cache)
+    trials = []
+    for entrant, by_fold in zip(entrants, pools, strict=True):
+        for seed in entrant.arm.seeds:
+            trial = Trial(entrant, seed, by_fold, [])
+            for fold in dataset.folds:
+                fit = Fit.of(entrant.detector, entrant.abilities, by_fold.get(fold), seed, cache)
+                held_out = tuple(layouts[slide.name] for slide in dataset.held_out(fold))
+                maps = [SlideMap(layout, map_entry(fit, layout, cache)) for layout in held_out]
+                judgement = Judgement.of(fold, maps, entrant.detector.manifest.output, cache)
+                score = Score(fit, held_out, tuple(each.entry for each in maps))
+                plan.add(Count(judgement.entry, judgement), [_plan_scoring(plan, score, encodes)], trial.goal)
+                trial.judgements.append(judgement)
+            for layout in layouts.values() if by_fold else ():
+                plan.add(MeasurePool(clear_space_entry(layout, cache), layout), goal=trial.goal)
+            trials.append(trial)
+    return plan, trials
+
+
+_Encodes = dict[tuple[str, str, str], str]  # The task for each detector, encoder and slide.
+
+
+def _plan_encoding(
+    plan: Plan,
+    entrants: Sequence[Entrant],
+    pools: Sequence[Mapping[str, Pool]],
+    layouts: Mapping[str, Layout],
+    cache: Cache,
+) -> _Encodes:
+    """Each distinct tile once, for all the folds, pools and seeds that want it."""
+    boxes: dict[tuple[str, str], dict[str, set[Corner]]] = defaultdict(lambda: defaultdict(set))
+    for entrant, by_fold in zip(entrants, pools, strict=True):
+        for encoder in entrant.detector.encoders_for("score"):
+            for name, layout in layouts.items():
+                boxes[entrant.detector.key, encoder][name].update(layout.windows)
+        for encoder in entrant.detector.encoders_for("fit"):
+            for share in (share for pool in by_fold.values() for share in pool.shares):
+                boxes[entrant.detector.key, encoder][share.slide.name].update(share.patches)
+    detectors = {entrant.detector.key: entrant.detector for entrant in entrants}
+    encodes = {}
+    for (key, encoder), by_slide in boxes.items():
+        for names in batches(sorted(by_slide), _SLIDES_AN_ENCODE):
+            stores = [TileStore.of(detectors[key], encoder, layouts[name].slide, cache) for name in names]
+            wanted = tuple((store, distinct_tiles([*by_slide[store.slide.name]], store.tile_px)) for store in stores)
+            encodes |= dict.fromkeys(((key, encoder, name) for name in names), plan.add(Encode(detectors[key], wanted)))
+    return encodes
+
+
+def _plan_scoring(plan: Plan, score: Score, encodes: _Encodes) -> str:
+    fit, detector = score.fit, score.fit.detector
+    trained_on = [share.slide.name for share in fit.pool.shares] if fit.pool else []
+    needs = [encodes[detector.key, encoder, name] for encoder in detector.encoders_for("fit") for name in trained_on]
+    if fit.abilities.saves:
+        needs = [plan.add(FitModel(fit.entry, fit), needs)]
+    needs += [
+        encodes[detector.key, name, each.slide.name]
+        for name in detector.encoders_for("score")
+        for each in score.layouts
+    ]
+    return plan.add(score, needs)

@@ -1,0 +1,72 @@
+"""Judges maps or masks that another tool made, on the harness's own windows and regions."""
+
+from pathlib import Path
+from typing import Any
+
+from cleanslide.cache.digests import digest
+from cleanslide.cache.store import Cache
+from cleanslide.counts.judging import Judgement, SlideMap
+from cleanslide.errors import Problems
+from cleanslide.maps.supplied import find_maps, import_map, output_of
+from cleanslide.metrics.result import DetectorRecord, PoolRecord
+from cleanslide.runs.assembly import assemble
+from cleanslide.runs.cohort import Cohort, complete
+from cleanslide.runs.options import checked_options, chosen_study
+from cleanslide.runs.output import OutFolder
+from cleanslide.runs.plan import Plan
+from cleanslide.runs.report import Report
+from cleanslide.runs.tasks import Count
+from cleanslide.slides.dataset import read_listing
+from cleanslide.userfiles import blaming
+
+
+def score(
+    study: str | Path | None = None,
+    *,
+    maps: str | Path,
+    name: str,
+    out: str | Path,
+    dataset: str | Path | None = None,
+    **options: Any,
+) -> Report:
+    """`maps` is a folder with `<slide>.npy` (scores) or `<slide>.png` (a finished mask) for every labelled slide."""
+    settings, chosen, problems = checked_options(options), chosen_study(study, dataset), Problems()
+    cache, folder, report = Cache.open(settings.cache), OutFolder(Path(out), name), Report(Path(out))
+    if not name.strip():
+        problems.add("--name: is empty. Give the tool's name.")
+    with problems.gather():
+        folder.prepare(())
+    with settings.start(cache) as executor:
+        with problems.gather():
+            listing = read_listing(chosen.design.dataset, chosen.folder, problems)
+            folder.check_room([(name, None)], listing.name, problems)
+            with problems.gather():
+                files = find_maps(Path(maps), [*listing.slide_names().values()], problems)
+            cohort = Cohort.open(listing, chosen.design.protocol, cache, executor, problems)
+        problems.raise_any()
+        contents, imported = {}, {}
+        for slide, layout in cohort.layouts.items():
+            with problems.gather(), blaming(files[slide]):
+                contents[slide] = cache.content_digest([files[slide]])
+                imported[slide] = SlideMap(
+                    layout, import_map(files[slide], contents[slide], layout.slide.pixels.slide, cache)
+                )
+        problems.raise_any()
+        cohort.lay_out(executor)
+
+        output, plan = output_of(next(iter(files.values()))), Plan()
+        judgements = [
+            Judgement.of(fold, [imported[slide.name] for slide in cohort.dataset.held_out(fold)], output, cache)
+            for fold in cohort.dataset.folds
+        ]
+        for judgement in judgements:
+            plan.add(Count(judgement.entry, judgement), goal=name)
+        complete(executor, plan)
+        detector = DetectorRecord(name=name, digest=digest(contents), output=output)
+        report.results = [
+            assemble(name, detector, PoolRecord(name="none"), None, judgements, cohort, runtime="supplied")
+        ]
+        folder.write(report, cohort)
+        if settings.overlays:
+            report.written["overlays"] = folder.write_overlays({name: judgements}, cohort, cache, executor)
+    return report

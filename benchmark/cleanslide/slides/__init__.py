@@ -1,0 +1,1 @@
+"""Data sets, the pixels of their slides, and the truth about them."""

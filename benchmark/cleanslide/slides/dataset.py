@@ -1,0 +1,194 @@
+"""A data set, checked and ready: its labelled slides, each with its pixels, truth, case and fold."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from cleanslide.builtin import locate
+from cleanslide.cache.digests import digest
+from cleanslide.cache.store import Cache
+from cleanslide.errors import Problems
+from cleanslide.protocol import IGNORE, OTHER, UNANNOTATED, Origin, Protocol
+from cleanslide.slides.card import Card
+from cleanslide.slides.folds import draw_folds
+from cleanslide.slides.reader import Pixels
+from cleanslide.slides.slide import CREDIBLE_MPP, Slide, describe_slide
+from cleanslide.slides.slide_list import Row, read_slide_list
+from cleanslide.slides.truth import Truth, read_truth
+from cleanslide.userfiles import blaming, read_toml
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A data set as its two files have it, before any slide is opened."""
+
+    path: Path
+    card: Card
+    rows: list[Row]
+    # For a generated cohort, what stands for each slide file's content: its bytes differ between processors.
+    recipes: dict[Path, str] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.card.name or self.path.parent.resolve().name
+
+    def slide_names(self) -> dict[Path, str]:
+        """A labelled slide goes by its file's stem or, where two share a stem, by its whole path as listed."""
+        folder = self.path.parent
+        paths = {row.slide: None for row in self.rows if row.labelled or self.card.generator}
+        stems = Counter(path.stem.casefold() for path in paths)
+
+        def name(path: Path) -> str:
+            listed = path.relative_to(folder if path.is_relative_to(folder) else path.anchor)
+            return path.stem if stems[path.stem.casefold()] == 1 else "_".join(listed.parts)
+
+        return {path: name(path) for path in paths}
+
+
+@dataclass(frozen=True)
+class LabelledSlide:
+    name: str
+    case: str
+    fold: str
+    identity: str  # The same on every machine. Window seeds and orders come from it.
+    pixels: Pixels
+    truth: Truth
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    path: Path
+    digest: str
+    origin: Origin
+    slides: tuple[LabelledSlide, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def folds(self) -> list[str]:
+        return sorted({slide.fold for slide in self.slides})
+
+    def held_out(self, fold: str) -> list[LabelledSlide]:
+        return [slide for slide in self.slides if slide.fold == fold]
+
+    def training(self, fold: str) -> list[LabelledSlide]:
+        return [slide for slide in self.slides if slide.fold != fold]
+
+
+def read_listing(name: str | Path, base: Path, problems: Problems) -> Listing:
+    path = locate(name, "datasets", "slides.csv", base)
+    card = Card()
+    with problems.gather():
+        if (card_path := path.with_name("dataset.toml")).exists():
+            card = read_toml(card_path, Card)
+    return Listing(path, card, read_slide_list(path, problems))
+
+
+def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: Problems) -> Dataset:
+    """Checks every file, then raises all `problems`, the caller's too, before the long work of hashing slides."""
+    rows = [row for row in listing.rows if row.labelled]
+    if listing.rows and not rows:
+        problems.add(f"{listing.path}: no slide is labelled. In the column 'annotation', give a mask or write 'clean'.")
+    _check_rows(listing.rows, problems)
+    opened: list[tuple[Row, Slide, Truth]] = []
+    for row in rows:
+        with problems.gather():
+            if row.slide.is_file():
+                slide = describe_slide(row.slide, row.mpp, protocol.level)
+                annotation, tissue = (
+                    path if path and path.is_file() else None for path in (row.annotation, row.tissue)
+                )
+                opened.append((row, slide, read_truth(slide, annotation, tissue, listing.card, cache)))
+
+    def content(slide: Slide) -> str:
+        with blaming(slide.path):
+            return cache.content_digest(slide.files())
+
+    for same_size in _repeats(opened, lambda item: item[1].path.stat().st_size):
+        with problems.gather():
+            for (first, *_), *copies in _repeats(same_size, lambda item: content(item[1])):
+                for row, *_ in copies:
+                    if row.slide.resolve() != first.slide.resolve():
+                        problems.add(f"{row.place}: {row.slide.name} is a copy of {first.slide.name}. List it once.")
+    names = listing.slide_names()
+    for one, another, *_ in _repeats(list(names), lambda path: names[path].casefold()):
+        problems.add(f"{listing.path}: {one} and {another} would share one name. Rename one.")
+    problems.raise_any()
+
+    slides = []
+    for row, slide, truth in opened:
+        found, name = content(slide), names[row.slide]
+        identity = listing.recipes[row.slide] if listing.recipes else found
+        slides.append(LabelledSlide(name, row.case or name, row.fold, identity, Pixels.of(slide, found, cache), truth))
+    slides.sort(key=lambda slide: slide.name)
+    if not slides[0].fold:
+        slides = _with_drawn_folds(slides, protocol)
+    return Dataset(
+        name=listing.name,
+        path=listing.path,
+        digest=_digest(listing, slides),
+        origin="synthetic" if listing.recipes else listing.card.origin,
+        slides=tuple(slides),
+        notes=tuple(_notes(listing, slides)),
+    )
+
+
+def _repeats(items: Sequence[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _check_rows(rows: list[Row], problems: Problems) -> None:
+    for row in rows:
+        for kind, path in (("slide", row.slide), ("annotation", row.annotation), ("tissue", row.tissue)):
+            if path and not path.is_file():
+                problems.add(f"{row.place}: the {kind} file {path} is not there.")
+    for first, *again in _repeats(rows, lambda row: row.slide.resolve()):
+        problems.add(f"{again[0].place}: {first.slide.name} is listed twice. List it once.")
+    labelled = [row for row in rows if row.labelled]
+    for case in _repeats([row for row in labelled if row.case and row.fold], lambda row: row.case):
+        if len(folds := sorted({row.fold for row in case})) > 1:
+            problems.add(f"{case[-1].place}: case {case[0].case} is in folds {', '.join(folds)}. Keep it in one.")
+    if any(row.fold for row in labelled):
+        for row in labelled:
+            if not row.fold:
+                problems.add(f"{row.place}: no fold, though other slides have one. Fill the column, or empty it.")
+
+
+def _with_drawn_folds(slides: list[LabelledSlide], protocol: Protocol) -> list[LabelledSlide]:
+    traits = defaultdict(list)
+    for slide in slides:
+        kinds = {UNANNOTATED} if slide.truth.clean else set(slide.truth.classes) - {UNANNOTATED, IGNORE}
+        traits[slide.case].append(frozenset(kinds))
+    drawn = draw_folds(traits, protocol.folds, protocol.fold_seed)
+    return [replace(slide, fold=drawn[slide.case]) for slide in slides]
+
+
+def _digest(listing: Listing, slides: list[LabelledSlide]) -> str:
+    described = [
+        (
+            slide.name,
+            slide.case,
+            slide.identity,
+            slide.pixels.slide.mpp,
+            None if listing.recipes else slide.truth.content,
+        )
+        for slide in slides
+    ]
+    return digest(described, listing.card.model_dump(include={"classes", "clean_share"}, exclude_none=True))
+
+
+def _notes(listing: Listing, slides: list[LabelledSlide]) -> Iterator[str]:
+    if unlabelled := [row.slide.name for row in listing.rows if not row.labelled]:
+        yield f"Not labelled, so in no pool or metric: {', '.join(unlabelled)}."
+    if coarse := [slide.name for slide in slides if slide.pixels.slide.mpp > CREDIBLE_MPP[1]]:
+        yield f"Coarser than 5x, so without the detail that detectors expect: {', '.join(coarse)}."
+    for slide in slides:
+        if slide.truth.unclaimed:
+            yield f"{slide.name}: no class claims {', '.join(slide.truth.unclaimed)} in its mask; counted as '{OTHER}'."

@@ -1,0 +1,66 @@
+"""Brings an array that spans the whole slide, at any scale, to the cell grid."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cleanslide.errors import BadInput
+from cleanslide.protocol import CELL_PX
+from cleanslide.slides.slide import Slide
+
+
+def check_aspect(path: Path, shape: tuple[int, ...], slide: Slide) -> None:
+    """Some scale must explain both sides, give or take a pixel of rounding and 1%."""
+    (rows, columns), (width, height) = shape, slide.levels[0]
+    if (columns - 1) / width > 1.01 * (rows + 1) / height or (rows - 1) / height > 1.01 * (columns + 1) / width:
+        raise BadInput(
+            f"{path}: {columns} x {rows} has another aspect ratio than {slide.path.name}, {width} x {height}. "
+            "It must span the whole slide, at any scale."
+        )
+
+
+def _edges(shape: tuple[int, ...], slide: Slide) -> list[np.ndarray]:
+    """Along each axis, where the cells' borders fall, in the array's own pixels.
+
+    The grid stops short of the slide's last few pixels, unless the array is the grid itself.
+    """
+    if shape == slide.grid:
+        return [np.arange(cells + 1.0) for cells in slide.grid]
+    axes = zip(slide.grid, shape, slide.size_px[::-1], strict=True)
+    return [np.arange(cells + 1) * CELL_PX * length / side_px for cells, length, side_px in axes]
+
+
+def _centres(edges: np.ndarray) -> np.ndarray:
+    return ((edges[:-1] + edges[1:]) / 2).astype(int)
+
+
+def nearest(array: np.ndarray, slide: Slide) -> np.ndarray:
+    """The value at each cell's centre."""
+    rows, columns = map(_centres, _edges(array.shape, slide))
+    return array[np.ix_(rows, columns)]
+
+
+def touched(mask: np.ndarray, slide: Slide) -> np.ndarray:
+    """The cells that any non-zero pixel reaches into, however little."""
+    for axis, edges in enumerate(_edges(mask.shape, slide)):
+        first, last = np.floor(edges[:-1]).astype(int), np.ceil(edges[1:]).astype(int) - 1
+        within = mask[(slice(None),) * axis + (slice(last[-1] + 1),)]
+        mask = np.maximum(np.maximum.reduceat(within, first, axis), mask.take(last, axis))
+    return mask != 0
+
+
+def averaged(scores: np.ndarray, slide: Slide) -> np.ndarray:
+    """The mean of the pixels centred in each cell; of a coarser map, the nearest. Reads a row of cells at a time."""
+    (tops, bottoms), (lefts, rights) = map(_spans, _edges(scores.shape, slide))
+    out = np.empty(slide.grid, np.result_type(scores.dtype, np.float32))
+    for row, (top, bottom) in enumerate(zip(tops, bottoms, strict=True)):
+        line = scores[top:bottom, : rights[-1]].mean(axis=0, dtype=np.float64)
+        out[row] = np.add.reduceat(line, lefts) / (rights - lefts)
+    return out
+
+
+def _spans(edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if edges[1] <= 1:
+        return _centres(edges), _centres(edges) + 1
+    starts = np.ceil(edges - 0.5).astype(int)
+    return starts[:-1], starts[1:]

@@ -1,0 +1,134 @@
+"""Reads mask images as the tool that wrote them meant."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from cleanslide.errors import BadInput
+from cleanslide.protocol import OTHER, UNANNOTATED
+from cleanslide.slides.card import AIRAQC_COLOURS, Colour, Marking
+from cleanslide.slides.images import flatten, open_image, strips
+
+COLOUR_DISTANCE = 60
+BLACK_SUM = 15
+_GREY_MODES = ("1", "L", "I", "I;16", "I;16B", "F")
+_EXPECTED = "a mask image. Save the mask as PNG or TIFF"
+
+
+@dataclass(frozen=True)
+class Mask:
+    labels: np.ndarray  # uint8 indices into `classes`, at the file's own scale.
+    classes: tuple[str, ...]  # The first is for unannotated pixels.
+    pixels: dict[str, int]  # Of each class that occurs.
+    unclaimed: list[str]  # Values or colours that no class claims, the commonest first.
+
+
+def read_mask(path: Path, markings: Mapping[str, Marking]) -> Mask:
+    by_value = {marking.value: name.lower() for name, marking in markings.items() if marking.value}
+    by_colour = {marking.colour: name.lower() for name, marking in markings.items() if marking.colour}
+    with open_image(path, _EXPECTED) as image:
+        indexed = image.mode == "P" and bool(by_value)
+        counts = _count_codes(path, image, indexed)
+        colours = {code: _unpack(code) for code in counts}
+        if indexed or image.mode in _GREY_MODES:
+            names = _name_values(path, {code: code for code in counts}, by_value, by_colour)
+        elif all(red == green == blue for red, green, blue in colours.values()):
+            names = _name_values(path, {code: colour[0] for code, colour in colours.items()}, by_value, by_colour)
+        else:
+            names = _name_colours(path, colours, by_colour if markings else _AIRAQC, counts)
+        classes = tuple(dict.fromkeys([UNANNOTATED, *sorted(name for name, _ in names.values())]))
+        table = np.zeros(max(counts) + 1, np.uint8)
+        table[list(names)] = [classes.index(name) for name, _ in names.values()]
+        labels = np.empty((image.height, image.width), np.uint8)
+        for rows, strip in strips(image):
+            labels[rows] = table[_codes(strip, indexed)]
+    pixels = dict.fromkeys(classes, 0)
+    for code, count in counts.items():
+        pixels[names[code][0]] += count
+    unclaimed = [names[code][1] for code in sorted(counts, key=lambda code: -counts[code]) if names[code][0] == OTHER]
+    return Mask(labels, classes, pixels, unclaimed)
+
+
+def read_binary_mask(path: Path, *, two_valued: bool) -> np.ndarray:
+    """Where the mask is not zero. `two_valued` refuses an image with more shades than a finished mask has."""
+    with open_image(path, _EXPECTED) as image:
+        counts = _count_codes(path, image, indexed=False)
+        if two_valued and len(counts.keys() - {0}) > 1:
+            raise BadInput(
+                f"{path}: has {len(counts)} values, but a finished mask has 0 and one other. Save scores as .npy."
+            )
+        mask = np.empty((image.height, image.width), bool)
+        for rows, strip in strips(image):
+            mask[rows] = _codes(strip, indexed=False) != 0
+    return mask
+
+
+_AIRAQC = {colour: name for name, colour in AIRAQC_COLOURS.items()}
+_Names = dict[int, tuple[str, str]]  # For each code, its class and how to show it to the user.
+
+
+def _codes(image: Image.Image, indexed: bool) -> np.ndarray:
+    """One whole number a pixel: its grey value or palette index, or its colour, packed. Transparent is 0."""
+    if indexed or image.mode in _GREY_MODES:
+        values = np.asarray(image)
+        return values if values.dtype == np.uint8 else values.astype(np.int32)
+    solid = image.convert("RGBA")
+    if image.has_transparency_data:
+        # Overlays are exported half transparent; blending them would move their colours.
+        solid.putalpha(solid.getchannel("A").point([0] + [255] * 255))
+        solid = flatten(solid, "black").convert("RGBA")
+    return np.asarray(solid).view("<u4")[..., 0] & 0xFFFFFF
+
+
+def _unpack(code: int) -> Colour:
+    return code & 255, code >> 8 & 255, code >> 16
+
+
+def _count_codes(path: Path, image: Image.Image, indexed: bool) -> dict[int, int]:
+    counts: dict[int, int] = {}
+    for _, strip in strips(image):
+        if image.mode in ("I", "F") and not np.isin(np.unique(np.asarray(strip)), np.arange(65536)).all():
+            raise BadInput(f"{path}: holds values that are not whole numbers from 0 to 65535. Save class values.")
+        codes = _codes(strip, indexed)
+        marked = codes[codes != 0]
+        values, numbers = np.unique(marked, return_counts=True)
+        for code, count in zip([0, *values.tolist()], [codes.size - marked.size, *numbers.tolist()], strict=True):
+            if count:
+                counts[code] = counts.get(code, 0) + count
+        if len(counts) > 65536:
+            raise BadInput(f"{path}: has as many colours as a photograph. Is it the mask? Save masks as PNG.")
+    if counts.keys() == {0} and "A" in image.getbands() and len(image.getchannel("A").getcolors() or ()) > 1:
+        raise BadInput(f"{path}: is drawn in black on transparent, and both mean unmarked. Draw it in white.")
+    return counts
+
+
+def _name_values(path: Path, values: dict[int, int], by_value: dict[int, str], by_colour: dict[Colour, str]) -> _Names:
+    known = {colour[0]: name for colour, name in by_colour.items() if len(set(colour)) == 1} | by_value
+    marked = sorted(set(values.values()) - {0})
+    if not known:
+        if len(marked) > 1:
+            shown = ", ".join(map(str, marked[:8])) + (", ..." if len(marked) > 8 else "")
+            raise BadInput(
+                f"{path}: has the grey values {shown}, and no class claims them. "
+                "Give each class its value in dataset.toml, or save a mask of 0 and 255 as PNG."
+            )
+        known = dict.fromkeys(marked, "artifact")
+    return {code: (known.get(value, OTHER) if value else UNANNOTATED, str(value)) for code, value in values.items()}
+
+
+def _name_colours(path: Path, colours: dict[int, Colour], known: dict[Colour, str], counts: dict[int, int]) -> _Names:
+    names: _Names = {}
+    for code, colour in colours.items():
+        distance, name = min(((math.dist(colour, key), name) for key, name in known.items()), default=(math.inf, ""))
+        if sum(colour) <= BLACK_SUM:
+            name = UNANNOTATED
+        elif distance > COLOUR_DISTANCE:
+            name = OTHER
+            if min(colour) > 240 and 2 * counts[code] > sum(counts.values()):
+                raise BadInput(f"{path}: is mostly white. A colour mask's background must be black or transparent.")
+        names[code] = name, str(colour)
+    return names

@@ -1,0 +1,121 @@
+"""Reads a slide's pixels at the protocol's scale."""
+
+import math
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+import openslide
+from PIL import Image
+
+from cleanslide.cache.digests import code_digest, digest
+from cleanslide.cache.store import Cache, Draft, Entry
+from cleanslide.errors import BadInput
+from cleanslide.slides.images import flatten, open_image, strips
+from cleanslide.slides.slide import Slide
+
+Corner = tuple[int, int]  # x and y of a square's top left pixel, at the protocol's scale.
+
+# Resampling runs on this fixed grid, so a pixel has one value whichever window, patch or tile asks for it.
+_BLOCK_PX = 512
+_CHUNK_PX = 2048
+
+
+@dataclass(frozen=True)
+class Pixels:
+    slide: Slide
+    key: str  # Changes with the slide's content, its scale, and the code that reads it.
+    decoded: Entry  # A plain image cannot be read in parts, so it is decoded once into the cache.
+
+    @classmethod
+    def of(cls, slide: Slide, content: str, store: Cache) -> "Pixels":
+        code = code_digest(
+            "slides/reader.py",
+            "slides/images.py",
+            libraries=("pillow", "openslide-bin", "openslide-python", "opencv-python-headless"),
+        )
+        key = digest(code, content, slide.mpp, slide.level, slide.size_px)
+        return cls(slide, key, store.entry("decoded", code, content))
+
+    def square(self, corner: Corner, side_px: int) -> np.ndarray:
+        """uint8 (side, side, 3). What lies beyond the slide's edge is white."""
+        x, y = corner
+        width, height = self.slide.size_px
+        out = np.full((side_px, side_px, 3), 255, np.uint8)
+        for top in range(y - y % _BLOCK_PX, min(y + side_px, height), _BLOCK_PX):
+            for left in range(x - x % _BLOCK_PX, min(x + side_px, width), _BLOCK_PX):
+                row, column = max(y, top), max(x, left)
+                part = _block(self, left, top)[row - top : y + side_px - top, column - left : x + side_px - left]
+                out[row - y : row - y + part.shape[0], column - x : column - x + part.shape[1]] = part
+        return out
+
+    def overview(self, size_px: tuple[int, int]) -> np.ndarray:
+        """The whole slide, averaged down to a width and height, in memory that does not grow with the slide."""
+        level = max((i for i, (width, _) in enumerate(self.slide.levels) if width * 1.02 >= size_px[0]), default=0)
+        width, height = self.slide.levels[level]
+        factor = max(1, width // size_px[0])
+        step = factor * max(1, _CHUNK_PX // factor)
+        reduced = np.empty((math.ceil(height / factor), math.ceil(width / factor), 3), np.uint8)
+        for top in range(0, height, step):
+            for left in range(0, width, step):
+                chunk = self._read(level, left, top, min(left + step, width), min(top + step, height)).reduce(factor)
+                reduced[top // factor : (top + step) // factor, left // factor : (left + step) // factor] = chunk
+        return cv2.resize(reduced, size_px, interpolation=cv2.INTER_AREA)
+
+    def _resampled(self, left: int, top: int, right: int, bottom: int) -> Image.Image:
+        level = self.slide.level
+        (width, height), (out_width, out_height) = self.slide.levels[level], self.slide.size_px
+        if (width, height) == (out_width, out_height):
+            return self._read(level, left, top, right, bottom)
+        # Lanczos keeps sharpness even where the two grids slide past each other; a bilinear kernel would lay a
+        # lattice of slight blur over the slide. Coarse scans are enlarged bilinearly, as in the paper.
+        kernel = Image.Resampling.BILINEAR if width * 1.1 < out_width else Image.Resampling.LANCZOS
+        x0, x1 = left * width / out_width, right * width / out_width
+        y0, y1 = top * height / out_height, bottom * height / out_height
+        margin = math.ceil(3 * max(1, width / out_width)) + 1
+        x, y = max(0, int(x0) - margin), max(0, int(y0) - margin)
+        source = self._read(level, x, y, min(width, int(x1) + margin), min(height, int(y1) + margin))
+        return source.resize((right - left, bottom - top), kernel, box=(x0 - x, y0 - y, x1 - x, y1 - y))
+
+    def _read(self, level: int, left: int, top: int, right: int, bottom: int) -> Image.Image:
+        if self.slide.vendor is None:
+            # Mapped afresh each time, so that the pages read do not pile up in this process.
+            pixels = np.load(self.decoded.ensure(self._decode).path / "pixels.npy", mmap_mode="r")
+            return Image.fromarray(np.array(pixels[top:bottom, left:right]))
+        x, y = (round(side * self.slide.downsamples[level]) for side in (left, top))
+        try:
+            handle, background = _open(self.slide.path, self.key)
+            return flatten(handle.read_region((x, y), level, (right - left, bottom - top)), background)
+        except openslide.OpenSlideError as error:
+            _open.cache_clear()  # After one failed read a handle fails for good.
+            raise BadInput(f"{self.slide.path}: cannot read level {level} near x={x}, y={y}: {error}.") from None
+
+    def _decode(self, draft: Draft) -> None:
+        with (draft.path / "pixels.npy").open("wb") as file:
+            width, height = self.slide.levels[0]
+            header = {"descr": "|u1", "fortran_order": False, "shape": (height, width, 3)}
+            np.lib.format.write_array_header_1_0(file, header)
+            with open_image(self.slide.path, "an image") as image:
+                file.writelines(flatten(strip, "white").tobytes() for _, strip in strips(image))
+
+
+@lru_cache(maxsize=48)
+def _block(pixels: Pixels, left: int, top: int) -> np.ndarray:
+    width, height = pixels.slide.size_px
+    return np.asarray(pixels._resampled(left, top, min(left + _BLOCK_PX, width), min(top + _BLOCK_PX, height)))
+
+
+@lru_cache(maxsize=32)
+def _open(path: Path, key: str) -> tuple[openslide.OpenSlide, str]:
+    """`key` keeps a handle from outliving its file's content."""
+    handle = openslide.OpenSlide(path)
+    handle.set_cache(_tile_cache())
+    return handle, "#" + handle.properties.get(openslide.PROPERTY_NAME_BACKGROUND_COLOR, "ffffff")
+
+
+@cache
+def _tile_cache() -> openslide.OpenSlideCache:
+    """One for all handles: by default each open slide has its own."""
+    return openslide.OpenSlideCache(64 << 20)

@@ -1,0 +1,1 @@
+"""Tissue methods: where on a slide the tissue is, by each method's account."""

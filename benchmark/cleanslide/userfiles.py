@@ -1,0 +1,55 @@
+"""Where a user's TOML or JSON file enters: read, validated, and its faults put in short words."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from cleanslide.errors import BadInput
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=120)]
+
+
+class Strict(BaseModel):
+    """Refuses unknown keys, since a misspelt setting would otherwise run with its default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+@contextmanager
+def blaming(source: Path | str) -> Iterator[None]:
+    """Turns a failure to read or validate into bad input that names its source."""
+    try:
+        yield
+    except ValidationError as error:
+        faults = [
+            ": ".join(filter(None, [str(source), ".".join(map(str, fault["loc"])), _wording(fault["msg"])]))
+            for fault in error.errors()
+        ]
+        raise BadInput(*faults[:10]) from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{source}: not UTF-8 text. Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8').") from None
+    except OSError as error:
+        raise BadInput(f"{source}: {error.strerror or error}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{source}: not valid TOML: {error}.") from None
+
+
+def _wording(message: str) -> str:
+    return message.removeprefix("Value error, ").replace("Extra inputs are not permitted", "unknown key") + "."
+
+
+def read_text(path: Path) -> str:
+    with blaming(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_toml(path: Path, model: type[Model]) -> Model:
+    with blaming(path):
+        return model.model_validate(tomllib.loads(read_text(path)))

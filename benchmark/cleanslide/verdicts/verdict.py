@@ -1,0 +1,120 @@
+"""Holds a candidate against a baseline, and says what came out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from cleanslide.cache.digests import digest
+from cleanslide.errors import BadInput
+from cleanslide.metrics.result import DatasetRecord, Result
+from cleanslide.protocol import PRIMARY_REGION
+from cleanslide.userfiles import Strict
+from cleanslide.verdicts.arm import ArmResults, slides_of
+from cleanslide.verdicts.criteria import Criterion, Outcome, Sensitivity
+from cleanslide.verdicts.seed_floor import SeedFloor, seed_floor
+
+FEW_CLEAN_CASES = 10
+
+Overall = Literal["confirmed", "not confirmed", "contradicted", "inconclusive"]
+
+
+class StudyRecord(Strict):
+    name: str
+    digest: str  # SHA-256 of the study's file.
+
+
+class Side(Strict):
+    arm: str
+    detector_digest: str
+    seeds: list[int | None]
+
+
+class Tested(Strict):
+    name: str
+    criterion: Criterion
+    outcome: Outcome
+    text: str
+    figures: dict[str, Any]
+
+
+class Verdict(Strict):
+    schema_version: Literal[1] = 1
+    outcome: Overall
+    summary: str
+    baseline: Side
+    candidate: Side
+    criteria: list[Tested]
+    seed_floor: SeedFloor
+    cautions: list[str]
+    dataset: DatasetRecord
+    protocol_digest: str
+    criteria_digest: str
+    study: StudyRecord | None
+
+    def lines(self) -> list[str]:
+        """What stands under the summary."""
+        findings = [f"{tested.name}, {tested.outcome}: {tested.text}" for tested in self.criteria]
+        source = f"study {self.study.name}, {self.study.digest[:12]}" if self.study else "the defaults"
+        return [*findings, self.seed_floor.text, *self.cautions, f"Criteria: {source}."]
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.summary, *self.lines()])
+
+
+def judge(
+    baseline: Sequence[Result],
+    candidate: Sequence[Result],
+    criteria: Mapping[str, Criterion],
+    study: StudyRecord | None,
+) -> Verdict:
+    old, new = ArmResults(tuple(baseline)), ArmResults(tuple(candidate))
+    first = baseline[0]
+    for result in (*baseline, *candidate):
+        _check_same_terms(first, result)
+    tests = []
+    for name, criterion in criteria.items():
+        outcome, text, figures = criterion.test(old, new)
+        tests.append(Tested(name=name, criterion=criterion, outcome=outcome, text=text, figures=figures))
+    overall, reason = _overall(tests)
+    region = next((c.region for c in criteria.values() if not isinstance(c, Sensitivity)), PRIMARY_REGION)
+    cases = len({slide.case for slide in old.slides if slide.clean and slide.regions[region].total})
+    few = f"With so few clean cases ({cases}), intervals are too narrow and chance can confirm a difference."
+    sides = [Side(arm=arm.name, detector_digest=arm.results[0].detector.digest, seeds=arm.seeds) for arm in (old, new)]
+    return Verdict(
+        outcome=overall,
+        summary=f"{overall.capitalize()}: {new.name} against {old.name} on {first.dataset.label} {reason}.",
+        baseline=sides[0],
+        candidate=sides[1],
+        criteria=tests,
+        seed_floor=seed_floor(old, new, region),
+        cautions=[few] if 0 < cases < FEW_CLEAN_CASES else [],
+        dataset=first.dataset,
+        protocol_digest=first.protocol.digest,
+        criteria_digest=digest({name: criterion.model_dump() for name, criterion in criteria.items()}),
+        study=study,
+    )
+
+
+def _check_same_terms(first: Result, other: Result) -> None:
+    def roster(result: Result) -> list[tuple[str, str, str, bool]]:
+        return [(slide.name, slide.case, slide.fold, slide.clean) for slide in slides_of(result)]
+
+    for what, same in (
+        ("data sets, or two revisions of one", first.dataset.digest == other.dataset.digest),
+        ("protocols or folds", first.protocol.digest == other.protocol.digest),
+        ("slides", roster(first) == roster(other)),
+    ):
+        if not same:
+            raise BadInput(f"{first.arm} and {other.arm}: made on different {what}. Run both on the same terms.")
+
+
+def _overall(tests: list[Tested]) -> tuple[Overall, str]:
+    def those(*outcomes: Outcome) -> str:
+        return ", ".join(tested.name for tested in tests if tested.outcome in outcomes)
+
+    if those("contradicted"):
+        return "contradicted", "has more false positives on clean slides"
+    if failed := those("not met"):
+        return "not confirmed", f"does not meet: {failed}"
+    if open_ := those("inconclusive", "undefined"):
+        return "inconclusive", f"fails no criterion, but leaves open: {open_}"
+    return "confirmed", "meets every criterion"
