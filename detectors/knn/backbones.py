@@ -66,7 +66,7 @@ class Backbone:
         for start in range(0, len(tiles), self.batch):
             images = np.zeros((self.batch, INPUT_PX, INPUT_PX, 3), np.float32)
             for image, tile in zip(images, tiles[start:], strict=False):
-                image[:] = Image.fromarray(tile).resize((INPUT_PX, INPUT_PX), Image.Resampling.BILINEAR)
+                image[:] = np.asarray(Image.fromarray(tile).resize((INPUT_PX, INPUT_PX), Image.Resampling.BILINEAR))
             normalised = torch.from_numpy((images / 255 - IMAGENET_MEAN) / IMAGENET_SD).to(self.device)
             pooled = functional.adaptive_avg_pool2d(self.feature_maps(normalised.permute(0, 3, 1, 2)), 4)
             vectors.append(functional.normalize(pooled, dim=1).permute(0, 2, 3, 1).cpu())

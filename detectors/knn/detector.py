@@ -42,7 +42,7 @@ class Detector:
     def index(self) -> Any:
         import faiss
 
-        index = faiss.IndexFlatIP(self.bank.shape[1])
+        index: faiss.Index = faiss.IndexFlatIP(self.bank.shape[1])
         if faiss.get_num_gpus():
             self.gpu = faiss.StandardGpuResources()  # Must live as long as the index.
             index = faiss.index_cpu_to_gpu(self.gpu, 0, index)

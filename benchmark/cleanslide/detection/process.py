@@ -126,8 +126,8 @@ def launch(detector: Detector, settings: Settings) -> Iterator[Process]:
         ours, theirs = socket.socketpair()
         with theirs, (scratch / "log").open("wb") as log:
             child = subprocess.Popen(
-                [sys.executable, "-u", "-m", "cleanslide_worker", scratch],
-                stdin=theirs,
+                [sys.executable, "-u", "-m", "cleanslide_worker", str(scratch)],
+                stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
                 cwd=scratch,

@@ -11,13 +11,13 @@ def case_weights(slides: Sequence[SlideCounts], resamples: int, seed: int) -> np
     """How often each slide is drawn, a row a resample. Cases with a clean slide and the others are drawn apart."""
     rng = np.random.RandomState(seed)  # Its stream is frozen, so a stored result gives the same interval for good.
     clean = {slide.case for slide in slides if slide.clean}
-    drawn = {}
+    drawn: dict[str, np.ndarray] = {}
     for stratum in (sorted(clean), sorted({slide.case for slide in slides} - clean)):
         if size := len(stratum):
             picks = rng.randint(size, size=(resamples, size)) + size * np.arange(resamples)[:, None]
             counts = np.bincount(picks.ravel(), minlength=resamples * size).reshape(resamples, size)
             drawn.update(zip(stratum, counts.T, strict=True))
-    return np.array([drawn[slide.case] for slide in slides], float).reshape(len(slides), resamples).T
+    return np.array([drawn[slide.case] for slide in slides], np.float64).reshape(len(slides), resamples).T
 
 
 def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

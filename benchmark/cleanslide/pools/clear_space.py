@@ -13,7 +13,7 @@ _DENSITY = -np.log10(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 
 def clear_share(pixels: np.ndarray) -> float:
     """The share of 4 x 4 blocks whose optical density, summed over R, G and B, is that of glass."""
-    blocks = cv2.resize(pixels, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+    blocks: np.ndarray = cv2.resize(pixels, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
     return float((_DENSITY[blocks].sum(axis=2) < CLEAR_SPACE_OD).mean())
 
 

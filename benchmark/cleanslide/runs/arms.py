@@ -75,7 +75,8 @@ def entrant_lineup(
     with problems.gather():
         submission = find_submission(detector, params)
     problems.raise_any()
-    entrant = "-".join(filter(None, [submission.manifest.name, submission.preset, params and digest(params)[:6]]))
+    variant = digest(params)[:6] if params else None
+    entrant = "-".join(filter(None, [submission.manifest.name, submission.preset, variant]))
     arms = []
     for pool in dict.fromkeys(pools):
         theirs = [seed for arm in design.arms.values() if arm.pool == pool for seed in arm.seeds or design.seeds]

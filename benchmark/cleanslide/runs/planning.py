@@ -111,7 +111,7 @@ def _plan_encoding(
             for share in (share for pool in by_fold.values() for share in pool.shares):
                 boxes[entrant.detector.key, encoder][share.slide.name].update(share.patches)
     detectors = {entrant.detector.key: entrant.detector for entrant in entrants}
-    encodes = {}
+    encodes: _Encodes = {}
     for (key, encoder), by_slide in boxes.items():
         for names in batches(sorted(by_slide), _SLIDES_AN_ENCODE):
             stores = [TileStore.of(detectors[key], encoder, layouts[name].slide, cache) for name in names]

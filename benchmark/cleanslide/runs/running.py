@@ -104,7 +104,7 @@ def _settle_all(
     arms: Sequence[Arm], cache: Cache, problems: Problems, excused: list[str] | None
 ) -> dict[str, Detector]:
     """By arm. With a list for `excused`, weights that cannot be fetched are noted there and are no problem."""
-    detectors = {}
+    detectors: dict[str, Detector] = {}
     for index, arm in enumerate(arms):
         if any(earlier.submission == arm.submission for earlier in arms[:index]):
             continue

@@ -60,8 +60,9 @@ class Pixels:
         reduced = np.empty((math.ceil(height / factor), math.ceil(width / factor), 3), np.uint8)
         for top in range(0, height, step):
             for left in range(0, width, step):
-                chunk = self._read(level, left, top, min(left + step, width), min(top + step, height)).reduce(factor)
-                reduced[top // factor : (top + step) // factor, left // factor : (left + step) // factor] = chunk
+                chunk = self._read(level, left, top, min(left + step, width), min(top + step, height))
+                place = np.s_[top // factor : (top + step) // factor, left // factor : (left + step) // factor]
+                reduced[place] = np.asarray(chunk.reduce(factor))
         return cv2.resize(reduced, size_px, interpolation=cv2.INTER_AREA)
 
     def _resampled(self, left: int, top: int, right: int, bottom: int) -> Image.Image:

@@ -19,10 +19,16 @@ def compare(
     for source in (baseline, candidate):
         with problems.gather():
             sides.append(read_results(source))
-    criteria, record = default_criteria(), None
     with problems.gather():
-        if study is not None:
-            found = read_study(study)
-            criteria, record = found.design.criteria, found.record
+        found = None if study is None else read_study(study)
     problems.raise_any()
-    return judge(sides[0], sides[1], criteria, record)
+    old, new = sides
+    if found is None:
+        return judge(old, new, default_criteria(), None)
+    # Where the study compares these very arms, it may hold them to only some of its criteria.
+    pair = tuple(result.arm for side in sides for result in side[:1])
+    own = [
+        found.design.criteria_of(each) for each in found.design.comparisons if (each.baseline, each.candidate) == pair
+    ]
+    criteria = {name: criterion for each in own for name, criterion in each.items()}
+    return judge(old, new, criteria or found.design.criteria, found.record)

@@ -1,0 +1,80 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import cleanslide
+from cleanslide.cache.store import Cache
+from makers import write_cohort
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """Read it only. `own_cohort` is a copy to change."""
+    return write_cohort(tmp_path_factory.mktemp("data") / "six")
+
+
+@pytest.fixture
+def own_cohort(cohort, tmp_path):
+    return Path(shutil.copytree(cohort, tmp_path / "six"))
+
+
+@pytest.fixture(scope="session")
+def surveyed(cohort, tmp_path_factory):
+    """A cache that holds the cohort's tissue masks and no detector's work."""
+    folder = tmp_path_factory.mktemp("surveyed")
+    masks = shutil.copytree(cohort / "masks", folder / "masks")
+    cleanslide.score(dataset=cohort, maps=masks, name="truth", out=folder / "out", cache=folder / "cache", workers=1)
+    return folder / "cache"
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLEANSLIDE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def cache(cache_folder):
+    return Cache.open(cache_folder)
+
+
+@pytest.fixture
+def warm(surveyed, cache_folder):
+    return Path(shutil.copytree(surveyed, cache_folder, copy_function=os.link, dirs_exist_ok=True))
+
+
+@pytest.fixture
+def run(cohort, warm, tmp_path):
+    def run(detector, **arguments):
+        defaults = {"dataset": cohort, "out": tmp_path / "out", "workers": 1, "overlays": False}
+        return cleanslide.run(detector=detector, **(defaults | arguments))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not (folder := os.environ.get("CLEANSLIDE_SAMPLES")):
+        pytest.skip("CLEANSLIDE_SAMPLES does not name a folder of real sample files")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def resnet18():
+    from cleanslide.detection.detector import find_submission
+    from cleanslide.detection.weights import fetch_weights
+    from cleanslide.errors import WeightsUnavailable
+
+    submission = find_submission("knn:resnet18", {})
+    try:
+        return fetch_weights("backbone", submission.chosen.weights["backbone"], submission.folder, None)
+    except WeightsUnavailable as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
