@@ -37,7 +37,7 @@ class Detector:
         tiles = np.asarray(pool.tiles(512))
         self.note(
             fit=self.fitted_on, by_tiles=slides_in(tiles), order=order, inked=int(inked + (tiles[..., 0] & 1).sum()),
-            tiles=len(tiles), distinct=len({tile.tobytes() for tile in tiles}), weights=pool.weights.tolist(), seed=seed,
+            tiles=len(tiles), distinct=len({tile.tobytes() for tile in tiles}), weights=pool.weights.tolist(),
         )
 
     def score(self, windows, seeds):

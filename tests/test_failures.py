@@ -55,7 +55,7 @@ def test_a_failure_is_explained_with_the_end_of_the_log_and_leaves_no_result(run
         (
             DARKNESS + "    def encode_e(self, tiles): return np.zeros(1)",
             "encoders.e.tile = 512",
-            "from encode_e for 16",
+            "\\(1,\\) from encode_e",
         ),
         (DARKNESS + "    def fit(self, pool, seed): pool.tiles('x')", "", "pool.tiles takes one of"),
     ],
@@ -78,7 +78,8 @@ def test_the_other_arms_go_on_and_an_earlier_result_is_set_aside(cohort, warm, t
     write_detector(tmp_path / "bad", DARKNESS)
     (tmp_path / "study.toml").write_text(
         f'dataset = "{cohort}"\narms.bad = {{ detector = "bad", pool = "entropy" }}\n'
-        'arms.good = { detector = "texture", pool = "entropy" }\ncomparisons = [{ baseline = "good", candidate = "bad" }]'
+        'arms.good = { detector = "texture", pool = "entropy" }\n'
+        'comparisons = [{ baseline = "good", candidate = "bad" }]'
     )
     arguments = "run", tmp_path / "study.toml", "--out", tmp_path / "out", "--no-overlays"
     assert cli(*arguments).returncode == 0

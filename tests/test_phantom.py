@@ -23,7 +23,7 @@ def test_a_mask_is_exactly_where_the_artifact_changed_the_slide(clean, kind):
     pixels, labels, _ = draw_slide(dataclasses.replace(CLEAN, artifacts=(kind,)))
     changed = (pixels != clean[0]).any(axis=2)
     assert not changed[labels == 0].any()
-    assert changed[labels > 0].mean() > 0.9
+    assert changed[labels > 0].mean() > 0.5  # Blur does not alter the inside of a fat cell.
     assert 0.01 < labels.astype(bool).mean() < 0.3
 
 

@@ -110,3 +110,17 @@ def test_blank_slides_and_specks_are_named_and_counted_nowhere(run, own_cohort):
     result = run("texture", dataset=own_cohort, overlays=True).results[0]
     assert result.notes == ["No tissue, so in no pool or metric: s0, s2."]
     assert result.metrics.clean_fp["entropy"].n == 1
+
+
+def test_real_fat_too_pale_to_score_still_enters_the_entropy_pool_and_dusty_glass_enters_none(samples, cache, tmp_path):
+    files = sorted((samples / "tissue/fat").iterdir()) + sorted((samples / "tissue/glass").iterdir())
+    (tmp_path / "slides.csv").write_text("slide,annotation,mpp\n" + "\n".join(f"{file},clean,1" for file in files))
+    found = []
+    for slide in dataset_at(tmp_path, cache).slides:
+        layout = Layout.of(slide, cache)
+        layout.entry.ensure(layout.make)
+        found.append(
+            (slide.pixels.slide.path.parent.name, len(layout.patches("saturation")), len(layout.patches("entropy")))
+        )
+    assert found.count(("fat", 0, 1)) >= 6
+    assert found.count(("glass", 0, 0)) == 3

@@ -21,7 +21,8 @@ def read(tmp_path, text, encoding="utf-8"):
         "slide,annotation,fold,mpp\nin/é 1.svs,clean,F1,0.5\nb.svs,b.png,F1,\nc.svs,,,\n",
         "\ufeffslide;annotation;fold;mpp\r\nin/é 1.svs;clean;F1;0,5\r\nb.svs;b.png;F1;\r\nc.svs;;;\r\n",
         "Slide\tAnnotation\tFOLD\tMPP\nin\\é 1.svs\tClean\tF1\t.5\nb.svs\tb.png\tf1\t\nc.svs",
-        'Our cohort, 2026,,\n\nslide, annotation, fold, mpp\n,,,\n "in/é 1.svs", CLEAN , F1, "0,5"\n\nb.svs,b.png,F1\nc.svs\n',
+        "Our cohort, 2026,,\n\nslide, annotation, fold, mpp\n,,,\n"
+        ' "in/é 1.svs", CLEAN , F1, "0,5"\n\nb.svs,b.png,F1\nc.svs\n',
         "sep=;\nmpp;remarks;slide;fold;annotation;;\n5e-1;a, b;in/é 1.svs;F1;clean;;\n;;b.svs;F1;b.png\n;;c.svs\n",
         "slide,annotation,fold,mpp\rin/é 1.svs,clean,F1,0.5\rb.svs,b.png,F1,\rslide,annotation,fold,mpp\rc.svs,,,\r",
     ],
@@ -35,7 +36,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, text):
 
 
 def test_a_spreadsheets_1_point_0_is_fold_1(tmp_path):
-    assert [row[3] for row in read(tmp_path, "slide,fold\na,1\nb,1.0\nc,10\n")] == ["1", "1", "10"]
+    assert [row[3] for row in read(tmp_path, "slide,fold\na,1.0\nb,1\nc,10\n")] == ["1", "1", "10"]
 
 
 @pytest.mark.parametrize(

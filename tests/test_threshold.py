@@ -18,7 +18,7 @@ def otsu(values):
         gap = counts[:split] @ centres[:split] / below - counts[split:] @ centres[split:] / above
         return below * above * gap**2
 
-    return centres[max(range(1, 256), key=between_classes) - 1]
+    return centres[max(np.flatnonzero(counts[:-1]) + 1, key=between_classes) - 1]
 
 
 def protocol_flags(maps, regions):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cleanslide.pools.boxes import scoring_windows
 from cleanslide.tissue.colour import saturation_masks, teal_ink
 from cleanslide.tissue.entropy import entropy_mask, entropy_size
 from cleanslide.tissue.survey import survey_slide
@@ -12,9 +13,9 @@ from test_masks import slide_of
 
 def test_black_ink_is_scored_but_never_pooled():
     glass, pink, black = [243, 243, 243], [230, 120, 180], [30, 30, 30]
-    for_pools, for_windows = saturation_masks(np.uint8([[glass, pink, black]]))
-    assert for_pools.tolist() == [[False, True, False]]
-    assert for_windows.tolist() == [[False, True, True]]
+    for_pools, for_windows = saturation_masks(np.uint8([[glass, pink, black, [60, 60, 60]]]))
+    assert for_pools[0, :3].tolist() == [False, True, False]
+    assert for_windows[0, :3].tolist() == [False, True, True]
 
 
 def test_teal_is_a_range_of_hue_saturation_and_value():
@@ -60,8 +61,17 @@ def test_bare_glass_has_no_tissue(tmp_path, cache, noise):
     assert not any(mask.any() for mask in vars(survey_slide(pixels_of(tmp_path / "a.png", cache, mpp=1))).values())
 
 
+def test_a_small_biopsy_on_a_large_slide_is_found_and_the_glass_is_not(tmp_path, cache):
+    pixels = np.random.default_rng(0).normal(240, 2, (1800, 1800, 3)).astype(np.uint8)
+    pixels[900:940, 900:950] = tissue_pixels(0)[:40, 200:250]
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    survey = survey_slide(pixels_of(tmp_path / "a.png", cache, mpp=16))
+    assert survey.saturated_or_dark.sum() == pytest.approx(80 * 100, rel=0.15)
+    assert survey.entropy.sum() < 2 * 80 * 100
+
+
 def test_real_glass_has_no_tissue_and_entropy_keeps_more_real_fat(samples, cache):
     for path in (samples / "tissue/glass").iterdir():
-        assert not survey_slide(pixels_of(path, cache, mpp=0.5)).entropy.any()
+        assert scoring_windows(survey_slide(pixels_of(path, cache, mpp=1)).saturated_or_dark) == []
     surveys = [survey_slide(pixels_of(path, cache, mpp=0.5)) for path in (samples / "tissue/fat").iterdir()]
     assert all(survey.entropy.mean() > 0.5 > survey.saturated.mean() for survey in surveys)

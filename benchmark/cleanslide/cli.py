@@ -1,5 +1,6 @@
 """The command line. It only parses and prints: each command is one call of the Python API."""
 
+import io
 import json
 import sys
 from collections.abc import Callable
@@ -139,6 +140,8 @@ def _show_run(call: Callable[..., "cleanslide.Report"], **arguments: Any) -> Non
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Batch jobs often have an ASCII locale.
     try:
         app(prog_name="cleanslide")
     except BadInput as error:

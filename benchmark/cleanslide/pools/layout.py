@@ -50,8 +50,7 @@ class Layout:
         given, marked = truth.tissue(), truth.touched()
         windows = draft.facts["windows"] = scoring_windows(survey.saturated_or_dark)
         for method, tissue in (("saturation", survey.saturated), ("entropy", survey.entropy), ("given", given)):
-            # Beside a mere speck, a method that splits the slide in two finds its tissue in the glass's noise.
-            draft.facts[method] = pool_patches(tissue, marked) if windows else []
+            draft.facts[method] = pool_patches(tissue, marked)
         covered = np.zeros(given.shape, bool)
         for window in windows:
             covered[cells_of(window)] = True

@@ -9,7 +9,7 @@ from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.result import DatasetRecord, ProtocolRecord
 from cleanslide.phantom.cohort import read_recipes
 from cleanslide.pools.layout import Layout
-from cleanslide.protocol import WINDOW_PX, Protocol
+from cleanslide.protocol import TISSUE_METHODS, WINDOW_PX, Protocol
 from cleanslide.runs.plan import Executor, Plan
 from cleanslide.runs.tasks import FindTissue, Generate
 from cleanslide.slides.dataset import Dataset, Listing, open_dataset
@@ -70,8 +70,12 @@ class Cohort:
 
     def notes(self) -> Iterator[str]:
         yield from self.dataset.notes
-        if blank := [name for name, layout in self.layouts.items() if not layout.windows]:
+        unscored = {name: layout for name, layout in self.layouts.items() if not layout.windows}
+        pale = [name for name, layout in unscored.items() if any(map(layout.patches, TISSUE_METHODS))]
+        if blank := [name for name in unscored if name not in pale]:
             yield f"No tissue, so in no pool or metric: {', '.join(blank)}."
+        if pale:
+            yield f"No window has enough saturation tissue to be scored, so in pools only: {', '.join(pale)}."
         narrow = [
             name
             for name, each in self.layouts.items()

@@ -43,7 +43,9 @@ def read_slide_list(path: Path, problems: Problems) -> list[Row]:
             continue
         values = dict(zip(header, cells, strict=False))
         for column in ("fold", "case"):
-            values[column] = spellings.setdefault((column, _plain(values.get(column, ""))), values.get(column, ""))
+            # F1 and f1 are one fold, and so are 1 and a spreadsheet's 1.0.
+            label = re.sub(r"^(\d+)[.,]0+$", r"\1", values.get(column, ""))
+            values[column] = spellings.setdefault((column, label.casefold()), label)
         with problems.gather():
             rows.append(_row(place, path.parent, values))
     if not lines:
@@ -86,11 +88,6 @@ def _check_header(path: Path, header: list[str]) -> None:
         for meant in difflib.get_close_matches(first_word, absent, n=1, cutoff=0.8):
             problems.add(f"{path}: is the column '{name}' meant to be '{meant}'? Name it so, or less like it.")
     problems.raise_any()
-
-
-def _plain(label: str) -> str:
-    """F1 and f1 are one fold, and so are 1 and 1.0."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", label.casefold())
 
 
 def _row(place: str, folder: Path, values: dict[str, str]) -> Row:

@@ -22,8 +22,15 @@ def teal_ink(image: np.ndarray) -> np.ndarray:
     return (hue >= low) & (hue <= high) & (saturation >= TEAL_MIN_SATURATION) & (value <= TEAL_MAX_VALUE)
 
 
-def is_blank(thumbnail: np.ndarray) -> bool:
-    """Pale, with hardly a pixel that stands out. Otsu's method would split such a slide's noise into two halves."""
+def standing_out(thumbnail: np.ndarray) -> np.ndarray:
+    """What lies near any pixel that differs from the glass. Everything, unless the slide is mostly pale."""
     glass = np.median(thumbnail[::4, ::4], axis=(0, 1))
-    plain = cv2.inRange(thumbnail, glass - 20, glass + 20)
-    return bool(glass.min() > 180 and np.count_nonzero(plain) > 0.999 * plain.size)
+    if glass.min() <= 180:
+        return np.ones(thumbnail.shape[:2], bool)
+    return cv2.dilate(~cv2.inRange(thumbnail, glass - 20, glass + 20), np.ones((3, 3), np.uint8)) > 0
+
+
+def without_noise(tissue: np.ndarray, visible: np.ndarray) -> np.ndarray:
+    """Otsu's method always finds two classes. On a slide that is nearly bare, they are two halves of the noise."""
+    is_noise = visible.mean() < 0.05 and tissue.sum() > 10 * visible.sum()
+    return tissue & visible if is_noise else tissue

@@ -12,7 +12,7 @@ from cleanslide.protocol import THUMBNAIL_PX
 from cleanslide.slides.grid import nearest
 from cleanslide.slides.reader import Pixels
 from cleanslide.slides.slide import Slide
-from cleanslide.tissue.colour import is_blank, saturation_masks, teal_ink
+from cleanslide.tissue.colour import saturation_masks, standing_out, teal_ink, without_noise
 from cleanslide.tissue.entropy import entropy_mask, entropy_size
 
 _FILE = "survey.npz"
@@ -44,11 +44,9 @@ def survey_slide(pixels: Pixels) -> Survey:
     sizes = [fitted_size(slide, THUMBNAIL_PX), entropy_size(slide), slide.grid[::-1]]
     overview = pixels.overview(max(sizes[:2]))
     thumbnail, textured, cells = (cv2.resize(overview, size, interpolation=cv2.INTER_AREA) for size in sizes)
-    if is_blank(thumbnail):
-        return Survey(*np.zeros((4, *slide.grid), bool))
-    teal = teal_ink(cells)
+    teal, visible = teal_ink(cells), nearest(standing_out(thumbnail), slide)
     masks = (*saturation_masks(thumbnail), entropy_mask(textured))
-    saturated, saturated_or_dark, entropy = (nearest(mask, slide) for mask in masks)
+    saturated, saturated_or_dark, entropy = (without_noise(nearest(mask, slide), visible) for mask in masks)
     return Survey(saturated, saturated_or_dark, entropy, teal)
 
 

@@ -1,0 +1,57 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from makers import ROOT
+
+PACKAGE = ROOT / "benchmark/cleanslide"
+STAGES = [
+    "cache",
+    "slides",
+    "phantom",
+    "tissue",
+    "pools",
+    "detection",
+    "maps",
+    "counts",
+    "metrics",
+    "verdicts",
+    "board",
+    "runs",
+]
+
+
+def imported_by(folder):
+    for file in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module
+
+
+def test_a_stage_imports_only_from_earlier_ones():
+    assert {folder.parent.name for folder in PACKAGE.glob("*/__init__.py")} == set(STAGES)
+    for index, stage in enumerate(STAGES):
+        used = {name.split(".")[1] for name in imported_by(PACKAGE / stage) if name.startswith("cleanslide.")}
+        assert used.isdisjoint(STAGES[index + 1 :]), stage
+
+
+def test_the_worker_needs_only_numpy_and_detectors_have_no_private_way_in():
+    assert {name.split(".")[0] for name in imported_by(PACKAGE / "detection/worker")} - sys.stdlib_module_names == {
+        "numpy"
+    }
+    assert not any(name.startswith("cleanslide") for name in imported_by(ROOT / "detectors"))
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["compare", *[ROOT / "tests/fixtures/result-v1.json"] * 2]])
+def test_help_and_compare_import_no_heavy_library(arguments):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "cleanslide", *arguments], capture_output=True, text=True
+    )
+    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert "typer" in loaded
+    assert loaded.isdisjoint({"torch", "faiss", "pandas", "cv2", "scipy", "openslide", "lazyslide"})

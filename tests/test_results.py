@@ -1,0 +1,39 @@
+import json
+
+import jsonschema
+import pytest
+
+import cleanslide
+from cleanslide.board.markdown import leaderboard
+from cleanslide.metrics.files import read_results
+from cleanslide.metrics.measures import measure
+from makers import ROOT
+
+STUDY = ROOT / "leaderboards/phantom"
+FORMAT_1 = ROOT / "tests/fixtures/result-v1.json"  # As first released. Never rewrite it.
+SCHEMA = json.loads((ROOT / "docs/result.schema.json").read_text())
+
+
+def test_the_published_schema_is_the_current_one():
+    assert cleanslide.result_schema() == SCHEMA
+
+
+@pytest.mark.parametrize("path", [FORMAT_1, *sorted(STUDY.glob("results/*.json"))], ids=lambda path: path.name)
+def test_stored_results_fit_the_schema_open_whole_and_follow_from_their_counts(path):
+    stored = json.loads(path.read_text())
+    jsonschema.validate(stored, SCHEMA)
+    result = cleanslide.read_result(path)
+    assert result.model_dump(mode="json", exclude_unset=True) == stored
+    assert measure(result.slides) == result.metrics
+
+
+def test_the_schema_refuses_a_result_without_its_counts():
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(json.loads(FORMAT_1.read_text()) | {"slides": [{"name": "a"}]}, SCHEMA)
+
+
+def test_the_committed_board_and_verdicts_follow_from_the_committed_results():
+    assert leaderboard(read_results(STUDY)) == (STUDY / "leaderboard.md").read_text()
+    for stored in json.loads((STUDY / "verdicts.json").read_text()):
+        sides = (STUDY / f"results/{stored[side]['arm']}.*" for side in ("baseline", "candidate"))
+        assert str(cleanslide.compare(*sides, study="phantom")) == str(cleanslide.Verdict.model_validate(stored))
