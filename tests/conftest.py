@@ -9,6 +9,8 @@ import cleanslide
 from cleanslide.cache.store import Cache
 from makers import write_cohort
 
+pytest_plugins = ["machines"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

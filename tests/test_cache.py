@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import cleanslide
 from cleanslide.cache import digests, store
 from makers import DARKNESS, numbers, write_detector
 
@@ -168,3 +169,15 @@ def test_an_edit_during_a_run_is_not_stored_under_the_old_digest(run, tmp_path):
             write_detector(folder, DARKNESS.replace("-windows", "windows"))
 
     assert run(folder, progress=edit).results[0].metrics.auroc.value > 0.99
+
+
+@pytest.mark.parametrize("what", ["slide", "weights", "library"])
+def test_what_is_used_in_place_and_changes_during_a_run_stops_it(rerun, tmp_path, what):
+    changed = []
+
+    def change(stage, *_):
+        if stage == "Encoding tiles" and not changed:
+            changed.append(CHANGES[what][0](tmp_path))
+
+    with pytest.raises((cleanslide.BadInput, cleanslide.RunFailed), match="changed after the run began"):
+        rerun(progress=change)

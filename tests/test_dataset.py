@@ -109,3 +109,19 @@ def test_each_trait_and_the_sizes_are_spread_as_evenly_as_they_can_be(traits, se
     for trait in {*traits, None}:
         held = Counter(fold for case, fold in drawn.items() if trait is None or trait in cases[case][0])
         assert max(held[fold] for fold in folds) - min(held[fold] for fold in folds) <= 1
+
+
+def test_a_slides_own_name_is_its_case_too(own_cohort, cache):
+    relist(own_cohort, "s0.png,clean,A,,1", "s2.png,clean,B,s0,1")
+    with pytest.raises(BadInput, match="case s0 is in folds A, B"):
+        dataset_at(own_cohort, cache)
+
+
+def test_two_files_of_one_dicom_series_are_one_slide(samples, tmp_path, cache):
+    content = next((samples / "slides/dicom_camelyon").iterdir()).read_bytes()
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / f"{name}.dcm").write_bytes(name.encode() + content[1:])
+    relist(tmp_path, "a/a.dcm,clean,,,8", "b/b.dcm,clean,,,8")
+    with pytest.raises(BadInput, match="one DICOM series"):
+        dataset_at(tmp_path, cache)

@@ -30,7 +30,12 @@ def wheel(tmp_path_factory):
 def test_the_wheel_adds_one_package_with_the_built_ins_inside(wheel):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0].split("-")[0] for name in names} == {"cleanslide"}
-    for name in ("detectors/knn/backbones.py", "datasets/phantom/slides.csv", "leaderboards/phantom/study.toml"):
+    for name in (
+        "detectors/knn/backbones.py",
+        "datasets/phantom/slides.csv",
+        "containers/gpu/container.def",
+        "leaderboards/phantom/study.toml",
+    ):
         assert f"cleanslide/bundled/{name}" in names
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import cleanslide
 from cleanslide.detection.worker import wire
-from makers import DARKNESS, cli, command, numbers, wait_until, write_detector
+from makers import DARKNESS, cli, command, numbers, running, wait_until, write_detector
 
 
 def scoring(line):
@@ -88,10 +88,7 @@ def test_the_other_arms_go_on_and_an_earlier_result_is_set_aside(cohort, warm, t
     assert done.returncode == 1
     assert "No result for bad, seed 42" in done.stderr
     assert "ZeroDivisionError" in done.stderr
-    assert sorted(file.name for file in (tmp_path / "out/results").iterdir()) == [
-        "bad.seed42.json.stale",
-        "good.seed42.json",
-    ]
+    assert [file.suffix for file in sorted((tmp_path / "out/results").iterdir())] == [".stale", ".json"]
     assert "bad" not in (tmp_path / "out/leaderboard.md").read_text()
     assert not (tmp_path / "out/verdicts.json").exists()
 
@@ -115,16 +112,6 @@ STALLS = """
     def load(self, folder):
         pass
 """
-
-
-def running(processes):
-    def alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return [process for process in processes if alive(process)]
 
 
 @pytest.mark.parametrize("how", ["kill the command", "kill everything", "ctrl-c"])

@@ -13,6 +13,7 @@ STAGES = [
     "phantom",
     "tissue",
     "pools",
+    "containers",
     "detection",
     "maps",
     "counts",
@@ -20,6 +21,8 @@ STAGES = [
     "verdicts",
     "board",
     "runs",
+    "submissions",
+    "cli",
 ]
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from cleanslide.errors import BadInput
 from cleanslide.slides import grid
 from cleanslide.slides.card import Marking
-from cleanslide.slides.masks import read_mask
+from cleanslide.slides.masks import read_binary_mask, read_mask
 from cleanslide.slides.slide import Slide
 
 
@@ -61,7 +61,7 @@ def test_a_card_gives_values_to_grey_masks_and_palette_indices(tmp_path):
     ("image", "message"),
     [
         (np.uint8([[0, 85, 170]]), "grey values 85, 170, and no class claims them"),
-        (np.uint8([[[255, 255, 255]] * 2 + [[255, 0, 0]]]), "mostly white"),
+        (np.uint8([[[255, 255, 255]] * 2 + [[255, 0, 0]]]), r"mostly \(255, 255, 255\)"),
         (np.uint8([[[0, 0, 0, 0], [0, 0, 0, 255]]]), "black on transparent"),
     ],
 )
@@ -114,3 +114,40 @@ def test_rounding_of_a_masks_size_is_allowed_but_a_turned_mask_is_not():
 def test_real_masks_mark_what_their_pixels_do(samples, name):
     path = samples / f"masks/{name}_mask.png"
     assert np.array_equal(read_mask(path, {}).labels > 0, np.asarray(Image.open(path).convert("L")) > 0)
+
+
+DOCS_CARD = {"focus": {"value": 85}, "pen": {"colour": (0, 0, 255)}, "ignore": {"value": 1}}
+
+
+@pytest.mark.parametrize(
+    ("image", "card", "expected"),
+    [
+        (np.uint8([[[0, 0, 0], [1, 0, 0]]]), {"pen": {"colour": (1, 0, 0)}}, ["pen"]),
+        (np.uint8([[[0, 0, 0], [1, 1, 1], [85, 85, 85], [0, 0, 255]]]), DOCS_CARD, ["ignore", "focus", "pen"]),
+        (paletted([0, 2], [[0, 0, 0], [9, 9, 9], [0, 0, 255]]), DOCS_CARD, ["pen"]),
+        (paletted([0, 1], [[0, 0, 0], [0, 0, 0]]), {}, ["artifact"]),
+    ],
+)
+def test_faint_and_mixed_markings_are_not_lost(tmp_path, image, card, expected):
+    assert classes_in(tmp_path, image, **card) == ["unannotated", *expected]
+
+
+@pytest.mark.parametrize(
+    ("image", "card", "message"),
+    [
+        (np.uint8([[[0, 0, 0], [1, 0, 0]]]), {}, r"only in \(1, 0, 0\)"),
+        (paletted([0, 1], [[0, 0, 0], [0, 0, 255]]), DOCS_CARD, "indices and colours name different classes"),
+        (paletted([0, 0, 1], [[68, 1, 84], [253, 231, 37]]), {}, "must be 0, black or transparent"),
+    ],
+)
+def test_a_mask_is_never_silently_all_clean_or_all_marked(tmp_path, image, card, message):
+    with pytest.raises(BadInput, match=message):
+        classes_in(tmp_path, image, **card)
+
+
+def test_a_binary_mask_needs_a_background(tmp_path):
+    paletted([0, 1], [[0, 0, 0]] * 2).save(tmp_path / "indices.png")
+    assert read_binary_mask(tmp_path / "indices.png", two_valued=True).tolist() == [[False, True]]
+    paletted([0, 1], [[68, 1, 84], [253, 231, 37]]).save(tmp_path / "viridis.png")
+    with pytest.raises(BadInput, match="has no background"):
+        read_binary_mask(tmp_path / "viridis.png", two_valued=False)

@@ -51,6 +51,8 @@ def test_a_spreadsheets_1_point_0_is_fold_1(tmp_path):
         ("slide,mpp\na,20x\n", "line 2: mpp is '20x'"),
         ("slide,mpp\na,nan\n", "mpp is 'nan'"),
         ("slide,mpp\na,0\n", "mpp is '0'"),
+        ("slide,Patient ID\na,1\n", "'patient id' meant to be 'case'"),
+        ('slide,notes\na,\nb,"thick section\nc,\n', "line 3: a quote is not closed"),
         ("slide,mpp\n,1\n", "'slide' is empty"),
     ],
 )

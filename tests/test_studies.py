@@ -118,3 +118,28 @@ def test_a_run_on_real_slides_images_and_pen_masks(samples, tmp_path):
     assert all(slide.windows for slide in result.slides)
     assert (result.metrics.clean_fp["entropy"].n, result.metrics.sensitivity["artifact"].n) == (4, 2)
     assert result.metrics.auroc.value > 0.8
+
+
+def test_a_result_of_other_code_is_kept_aside_and_its_seeds_leave_the_board(run, tmp_path):
+    run(write_detector(tmp_path / "dark", DARKNESS), seeds=[1, 2])
+    earlier = (tmp_path / "out/results/dark-entropy.seed1.json").read_text()
+    run(write_detector(tmp_path / "dark", DARKNESS.replace("-windows", "windows")), seeds=[1])
+    assert [file.read_text() for file in (tmp_path / "out/results").glob("*.stale")] == [earlier]
+    assert "| dark-entropy | 2 |" not in (tmp_path / "out/leaderboard.md").read_text()
+
+
+def test_a_newcomer_cannot_take_the_name_of_an_arm_with_other_parameters(study, tmp_path):
+    study.write_text(
+        'dataset = "six"\narms.texture-entropy = { detector = "texture", pool = "entropy", params.ridge = 1 }'
+    )
+    with pytest.raises(cleanslide.BadInput, match="would take the place"):
+        cleanslide.run(study, detector="texture", out=tmp_path / "out")
+
+
+def test_a_fold_without_artifacts_and_an_annotation_on_glass_are_pointed_out(run, own_cohort, tmp_path):
+    mask = Image.new("L", (2048, 1536))
+    mask.paste(255, (0, 0, 80, 500))
+    mask.save(own_cohort / "masks/s1.png")
+    notes = run(write_detector(tmp_path / "dark", DARKNESS), dataset=own_cohort).results[0].notes
+    assert notes[0].endswith("adds nothing to sensitivity: s1.")
+    assert notes[1].startswith("No artifact lies in fold A.")

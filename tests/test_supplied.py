@@ -105,3 +105,9 @@ def test_a_name_stays_text(score, tmp_path):
     score(noisy, name="../<b>a|b*")
     assert [file.parent.name for file in (tmp_path / "out").rglob("*.json")] == ["results"]
     assert r"| ../\<b\>a\|b\* |" in (tmp_path / "out/leaderboard.md").read_text()
+
+
+def test_an_inverted_mask_is_pointed_out(score, own_cohort):
+    for file in (own_cohort / "masks").iterdir():
+        Image.fromarray(~np.asarray(Image.open(file))).save(file)
+    assert "invert it" in score(maps=own_cohort / "masks").notes[0]

@@ -59,7 +59,7 @@ def test_the_rule_equals_a_plain_scipy_reading_of_the_protocol(tmp_path_factory,
         assert np.array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize(("scale", "offset"), [(1e6, 0), (1e-6, 0), (1, -1e6)])
+@pytest.mark.parametrize(("scale", "offset"), [(1e6, 0), (1e-6, 0), (1e-60, 0), (1, -1e6)])
 def test_flags_do_not_change_with_the_scores_scale(tmp_path, scale, offset):
     maps, regions = random_fold(5, 3)
     plain = our_flags(maps, regions, tmp_path)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cleanslide.errors import BadInput
 from cleanslide.pools.boxes import scoring_windows
 from cleanslide.tissue.colour import saturation_masks, teal_ink
 from cleanslide.tissue.entropy import entropy_mask, entropy_size
@@ -75,3 +76,9 @@ def test_real_glass_has_no_tissue_and_entropy_keeps_more_real_fat(samples, cache
         assert scoring_windows(survey_slide(pixels_of(path, cache, mpp=1)).saturated_or_dark) == []
     surveys = [survey_slide(pixels_of(path, cache, mpp=0.5)) for path in (samples / "tissue/fat").iterdir()]
     assert all(survey.entropy.mean() > 0.5 > survey.saturated.mean() for survey in surveys)
+
+
+def test_a_tiled_greyscale_slide_is_refused(tmp_path, cache):
+    path = write_pyramid(tmp_path / "a.tiff", tissue_pixels(0, 600, 600)[..., 1], 1.0)
+    with pytest.raises(BadInput, match="greyscale"):
+        survey_slide(pixels_of(path, cache))

@@ -114,3 +114,21 @@ def test_both_broken_files_are_named(tmp_path):
     assert done.returncode == 2
     assert "a.json: not valid JSON" in done.stderr
     assert "b.json: has format version 2" in done.stderr
+
+
+def test_a_rise_from_no_false_positives_is_contradicted():
+    assert cleanslide.compare(result_of("old", [0] * 4), result_of("new", [3000] * 4)).outcome == "contradicted"
+
+
+def test_a_confirmation_within_the_seed_floor_says_so_first():
+    seeds = [result_of("new", [100] * 4), result_of("new", [200] * 4, seed=7)]
+    assert cleanslide.compare(result_of("old", [200] * 4), seeds).summary.endswith("by no more than seeds do.")
+
+
+def test_a_studys_class_names_match_in_any_case_and_other_seeds_are_pointed_out(tmp_path):
+    (tmp_path / "study.toml").write_text(
+        'dataset = "x"\ncriteria.s = { kind = "sensitivity", tolerances = { Focus = 0.01 } }'
+    )
+    verdict = cleanslide.compare(result_of("old", BASE), result_of("new", BASE, 7, focus=660), study=tmp_path)
+    assert verdict.outcome == "not confirmed"
+    assert verdict.cautions[0] == "new has the seeds [7], not the study's [42]."

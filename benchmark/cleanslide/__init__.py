@@ -5,15 +5,21 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cleanslide.errors import BadInput as BadInput
+    from cleanslide.errors import TaskFailed as TaskFailed
     from cleanslide.metrics.files import read_result as read_result
     from cleanslide.metrics.frame import load_results as load_results
     from cleanslide.metrics.result import Result as Result
     from cleanslide.metrics.result import result_schema as result_schema
+    from cleanslide.runs.forecast import dry_run as dry_run
     from cleanslide.runs.report import Report as Report
     from cleanslide.runs.report import RunFailed as RunFailed
     from cleanslide.runs.running import demo as demo
     from cleanslide.runs.running import run as run
     from cleanslide.runs.supplied import score as score
+    from cleanslide.submissions.images import build as build
+    from cleanslide.submissions.scaffold import new as new
+    from cleanslide.submissions.validation import validate as validate
+    from cleanslide.submissions.verification import verify as verify
     from cleanslide.verdicts.comparing import compare as compare
     from cleanslide.verdicts.verdict import Verdict as Verdict
 
@@ -23,14 +29,20 @@ _HOMES = {
     "Report": "runs.report",
     "Result": "metrics.result",
     "RunFailed": "runs.report",
+    "TaskFailed": "errors",
     "Verdict": "verdicts.verdict",
+    "build": "submissions.images",
     "compare": "verdicts.comparing",
     "demo": "runs.running",
+    "dry_run": "runs.forecast",
     "load_results": "metrics.frame",
+    "new": "submissions.scaffold",
     "read_result": "metrics.files",
     "result_schema": "metrics.result",
     "run": "runs.running",
     "score": "runs.supplied",
+    "validate": "submissions.validation",
+    "verify": "submissions.verification",
 }
 
 

@@ -1,3 +1,3 @@
-from cleanslide.cli import main
+from cleanslide.cli.commands import main
 
 main()

@@ -15,12 +15,24 @@ class BadInput(Exception):
         return "\n".join(self.problems)
 
 
+class BadManifest(BadInput):
+    """The fault is in a detector's own files."""
+
+
 class WeightsUnavailable(BadInput):
     """A detector's weights could not be downloaded."""
 
 
 class DetectorFailed(Exception):
     """A detector raised, hung, died or broke the contract."""
+
+
+class WrongShape(DetectorFailed):
+    """Its answer had a shape that the contract does not allow."""
+
+
+class NotFinite(DetectorFailed):
+    """Its answer held NaN or infinity."""
 
 
 class TaskFailed(Exception):

@@ -1,5 +1,6 @@
 """Where a user's TOML or JSON file enters: read, validated, and its faults put in short words."""
 
+import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +44,11 @@ def blaming(source: Path | str) -> Iterator[None]:
 
 def _wording(message: str) -> str:
     return message.removeprefix("Value error, ").replace("Extra inputs are not permitted", "unknown key") + "."
+
+
+def home_expanded(name: str | Path) -> Path:
+    """`Path.expanduser` would raise for a file named `~old.png`."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def read_text(path: Path) -> str:

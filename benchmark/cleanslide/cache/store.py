@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -45,12 +46,13 @@ def lock(path: Path) -> FileLock:
     return FileLock(path.with_name(path.name + ".lock"))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Draft:
     """An entry in the making: files go in `path`, and what JSON can hold, provenance among it, in `facts`."""
 
     path: Path
     facts: dict[str, Any]
+    unlisted: bool = False  # Its files are too many to check each time that it is used.
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class Entry:
             draft.path.mkdir()
             try:
                 yield draft
-                files = [file for file in draft.path.rglob("*") if file.is_file()]
+                found = () if draft.unlisted else draft.path.rglob("*")
+                files = [file for file in found if file.is_file() and not file.is_symlink()]
                 for file in files:
                     _flush(file)
                 sizes = {str(file.relative_to(draft.path)): file.stat().st_size for file in files}
@@ -118,12 +121,30 @@ class Cache:
             write_atomically(path / MARKER, b"")
         return cls(path)
 
+    @contextmanager
+    def temporary(self) -> Iterator["Cache"]:
+        """An empty cache inside this one, and so on a disk that is large and that compute nodes reach."""
+        with tempfile.TemporaryDirectory(prefix="temporary-", dir=self.root, ignore_cleanup_errors=True) as folder:
+            yield Cache(Path(folder))
+
     def entry(self, stage: str, *inputs: object) -> Entry:
         """The place of a stage's output. `inputs` must hold everything that the output depends on."""
         return Entry(self.root / stage / digest(stage, *inputs))
 
+    def tree_digest(self, root: Path) -> str:
+        """Of a file, or of everything under a folder, where a link counts by what it says and is not followed."""
+        if not root.is_dir():
+            return self.content_digest([root])
+        paths = sorted(Path(parent, name) for parent, folders, files in os.walk(root) for name in folders + files)
+        names = [(str(path.relative_to(root)), path.is_symlink() and str(path.readlink())) for path in paths]
+        readable = [path for path in paths if not path.is_symlink() and path.is_file() and os.access(path, os.R_OK)]
+        return digest(names, self.content_digest(readable))
+
     def content_digest(self, files: Sequence[Path]) -> str:
-        """A digest of the files' bytes, remembered until one of them is touched, since slides run to gigabytes."""
+        """A digest of the files' bytes, remembered until one of them is touched, since slides run to gigabytes.
+
+        Of one file, it is the SHA-256.
+        """
         stats = [file.stat() for file in files]
         # No tool can set ctime back, as `cp -p` and rsync do with mtime.
         stamps = [
@@ -135,7 +156,7 @@ class Cache:
             return memo.read_text()
         # A second write within one tick of the file system's clock would leave the same stamp.
         settled = all(time.time_ns() - stat.st_ctime_ns > _SETTLED_NS for stat in stats)
-        found = digest([file_digest(file) for file in files])
+        found = file_digest(files[0]) if len(files) == 1 else digest([file_digest(file) for file in files])
         if settled:
             write_atomically(memo, found.encode())
         return found

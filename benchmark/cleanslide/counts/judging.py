@@ -69,10 +69,11 @@ class Judgement:
         curves: Sequence[CurveCounts | None] = [None] * len(self.maps)
         if self.output == "scores":
             bounds = {region: found for region in REGIONS if (found := self._percentiles(region, draft.path))}
-            low, _ = self._percentiles(EITHER, draft.path) or (0.0, 0.0)
+            low, high = self._percentiles(EITHER, draft.path) or (0.0, 0.0)
+            unit = threshold.unit_of(low, high)
             with tempfile.TemporaryDirectory(dir=draft.path) as spill:
-                raised, curves = count_curves(self._smoothed_by_class(low), Path(spill))
-            thresholds = (raised.astype(float) + low).tolist()
+                raised, curves = count_curves(self._smoothed_by_class(low, unit), Path(spill))
+            thresholds = (raised.astype(float) * unit + low).tolist()
         slides = [
             self._count(each, bounds, curve, draft.path / f"{index}.npz").model_dump()
             for index, (each, curve) in enumerate(zip(self.maps, curves, strict=True))
@@ -92,11 +93,11 @@ class Judgement:
             low, high = ranked.percentiles(PERCENTILES)
         return low, high
 
-    def _smoothed_by_class(self, low: float) -> Iterator[dict[str, np.ndarray]]:
+    def _smoothed_by_class(self, low: float, unit: float) -> Iterator[dict[str, np.ndarray]]:
         for each in self.maps:
             scores, cells = each.scored(EITHER)
             truth = each.layout.slide.truth
-            values, labels = threshold.settled(threshold.smooth(scores, cells, low)[cells]), truth.labels()[cells]
+            values, labels = threshold.settled(threshold.smooth(scores, cells, low)[cells], unit), truth.labels()[cells]
             yield {name: values[labels == label] for label, name in enumerate(truth.classes) if name != IGNORE}
 
     def _count(

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.process import Arrays, Process, Settings, launch
 from cleanslide.detection.worker.pool import PIXELS
-from cleanslide.errors import BadInput
+from cleanslide.errors import BadInput, NotFinite, WrongShape
 from cleanslide.protocol import WINDOW_CELLS
 
 _LARGEST = float(np.finfo(np.float32).max) / 2
@@ -23,7 +24,7 @@ class Abilities:
 
 def probe(detector: Detector, settings: Settings) -> Abilities:
     """Imports the detector, to learn which of the optional methods it has and whether it takes its parameters."""
-    with launch(detector, settings) as process:
+    with launch(detector, settings, {}) as process:
         reply = process.last_reply
         methods = set(map(str, reply["methods"])) if isinstance(reply.get("methods"), list) else set()
         if missing := {"score", *(f"encode_{name}" for name in detector.encoders)} - methods:
@@ -36,19 +37,19 @@ def probe(detector: Detector, settings: Settings) -> Abilities:
 
 
 @contextmanager
-def constructed(detector: Detector, settings: Settings) -> Iterator[Process]:
-    with launch(detector, settings) as process:
-        weights = {name: str(path) for name, path in detector.weights.items()}
-        process.call("construct", params=detector.params, weights=weights)
+def constructed(detector: Detector, settings: Settings, **folders: tuple[Path, bool]) -> Iterator[Process]:
+    with launch(detector, settings, folders) as process:
+        needs_gpu = detector.device == "gpu"
+        process.call("construct", params=detector.params, weights=process.place.weights, needs_gpu=needs_gpu)
         yield process
 
 
 def encode(process: Process, name: str, tiles: np.ndarray) -> np.ndarray:
     out = process.call("encode", {PIXELS: tiles}, name=name)[1].get("out", np.empty(0))
     if out.shape[:1] != tiles.shape[:1]:
-        raise process.failure(f"returned shape {out.shape} from encode_{name} for {len(tiles)} tiles")
+        raise process.failure(f"returned shape {out.shape} from encode_{name} for {len(tiles)} tiles", WrongShape)
     if not np.isfinite(out).all():
-        raise process.failure(f"returned NaN or infinite values from encode_{name}")
+        raise process.failure(f"returned NaN or infinite values from encode_{name}", NotFinite)
     return out
 
 
@@ -57,10 +58,11 @@ def score(process: Process, windows: Arrays, seeds: list[int]) -> np.ndarray:
     if out.ndim != 3 or len(out) != len(seeds) or not out.size or any(WINDOW_CELLS % side for side in out.shape[1:]):
         raise process.failure(
             f"returned shape {out.shape} from score. "
-            f"It must be ({len(seeds)}, h, w), where h and w divide {WINDOW_CELLS}"
+            f"It must be ({len(seeds)}, h, w), where h and w divide {WINDOW_CELLS}",
+            WrongShape,
         )
     if not (np.abs(out, dtype=np.float64) < _LARGEST).all():
-        raise process.failure("returned NaN or infinite scores")
+        raise process.failure("returned NaN or infinite scores", NotFinite)
     if process.detector.manifest.output == "mask" and not np.isin(out, (0, 1)).all():
         raise process.failure('returned values other than 0 and 1, though its output is "mask"')
     return out

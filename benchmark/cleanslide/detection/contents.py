@@ -33,25 +33,29 @@ def code_files(folder: Path, weights: Collection[Path]) -> list[Path]:
             f"{folder}: holds over {MAX_FILES} files or {MAX_BYTES // 10**6} MB. "
             "Keep data outside a detector's folder, and declare large files under [weights]."
         )
-    for file in files:
-        if not file.resolve().is_relative_to(folder):
-            raise BadInput(f"{file}: links to a place outside the detector's folder. Copy the file in.")
+    check_inside(files, folder)
     return files
 
 
-def tree_digest(root: Path, files: list[Path], cache: Cache) -> str:
+def check_inside(files: list[Path], folder: Path) -> None:
+    for file in files:
+        if not file.resolve().is_relative_to(folder):
+            raise BadInput(f"{file}: links to a place outside the detector's folder. Copy the file in.")
+
+
+def files_digest(root: Path, files: list[Path], cache: Cache) -> str:
     start = len(str(root)) + 1
     return digest([str(file)[start:] for file in files], cache.content_digest(files))
 
 
 def path_digest(path: Path, cache: Cache) -> str:
-    return tree_digest(path, files_under(path), cache) if path.is_dir() else cache.content_digest([path])
+    return files_digest(path, files_under(path), cache) if path.is_dir() else cache.content_digest([path])
 
 
-def package_digest(name: str, manifest: Path, cache: Cache) -> str:
-    """Found without importing it. By content, since editing one's own library does not change its version."""
+def package_places(name: str, manifest: Path) -> list[Path]:
+    """Found without importing it. It counts by content, since editing a library does not change its version."""
     spec = importlib.util.find_spec(name)
     if spec is None:
         raise BadInput(f"{manifest}: depends on '{name}', which is not installed. Give the name that is imported.")
     places = spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else [])
-    return digest([path_digest(Path(place), cache) for place in places])
+    return [Path(place).absolute() for place in places]

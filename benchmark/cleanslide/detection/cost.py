@@ -24,7 +24,7 @@ def cost_of(process: Process, stage: str, seconds: float) -> dict[str, Any]:
         "peak_memory_mb": usage.peak_memory_mb,
         "versions": harness_versions(),
         "detector_versions": usage.libraries,
-        "hardware": [hardware()],
+        "hardware": [hardware(process.settings.devices)],
     }
 
 

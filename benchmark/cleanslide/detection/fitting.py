@@ -2,7 +2,10 @@
 
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -23,6 +26,8 @@ from cleanslide.protocol import WINDOW_PX
 _PATCHES_A_MESSAGE = 8
 _MAX_INDICES = 1024
 
+Ready = tuple[Process, list[dict[str, Any]]]  # With what its fit cost.
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -38,33 +43,53 @@ class Fit:
     def of(cls, detector: Detector, abilities: Abilities, pool: Pool | None, seed: int, cache: Cache) -> "Fit":
         return cls(detector, abilities, pool, seed, cache.entry("models", detector.key, pool and pool.key, seed))
 
-    def run(self, process: Process, cache: Cache, save_to: Draft | None = None) -> dict[str, Any]:
-        """Fits in `process`, and returns the cost. Checkpoints outlive a failure, so that the next try resumes."""
+    @contextmanager
+    def fitted(self, settings: Settings, cache: Cache, save_to: Path | None = None) -> Iterator[Ready]:
+        """A process that has just fitted. Checkpoints outlive a failure, so that the next try resumes."""
         assert self.pool
-        began = time.perf_counter()
-        server = _PoolServer(process, self.pool, self.seed, cache)
         checkpoints = cache.root / "checkpoints" / self.entry.key
-        with lock(checkpoints):
-            checkpoints.mkdir(exist_ok=True)
-            process.call(
-                "fit", {"weights": server.weights()}, server.answer, seed=self.seed, checkpoints=str(checkpoints)
-            )
-            if save_to:
-                (save_to.path / "model").mkdir()
-                process.call("save", folder=str(save_to.path / "model"))
-            shutil.rmtree(checkpoints, ignore_errors=True)
-        return cost_of(process, "fit", time.perf_counter() - began)
+        folders = {"checkpoints": (checkpoints, True)} | ({"model": (save_to, True)} if save_to else {})
+        with ExitStack() as running:
+            with lock(checkpoints):
+                for folder, _ in folders.values():
+                    folder.mkdir(exist_ok=True)
+                process = running.enter_context(constructed(self.detector, settings, **folders))
+                began, paths = time.perf_counter(), process.place.paths
+                server = _PoolServer(process, self.pool, self.seed, cache)
+                process.call(
+                    "fit",
+                    {"weights": server.weights()},
+                    server.answer,
+                    seed=self.seed,
+                    checkpoints=paths["checkpoints"],
+                )
+                if save_to:
+                    process.call("save", folder=paths["model"])
+                shutil.rmtree(checkpoints, ignore_errors=True)
+            yield process, [cost_of(process, "fit", time.perf_counter() - began)]
+
+    @contextmanager
+    def loaded(self, settings: Settings, model: Path) -> Iterator[Process]:
+        with constructed(self.detector, settings, model=(model, False)) as process:
+            process.call("load", folder=process.place.paths["model"])
+            yield process
 
     def save(self, draft: Draft, settings: Settings, cache: Cache) -> None:
-        with constructed(self.detector, settings) as process:
-            draft.facts["cost"] = self.run(process, cache, draft)
+        with self.fitted(settings, cache, draft.path / "model") as (_, costs):
+            draft.facts["costs"] = costs
 
-    def restore(self, process: Process, cache: Cache) -> list[dict[str, Any]]:
-        """Brings a fresh detector to the fitted state, and returns what the fit cost."""
+    @contextmanager
+    def ready(self, settings: Settings, cache: Cache) -> Iterator[Ready]:
+        """A fresh process in which the detector can score."""
         if self.abilities.saves:
-            process.call("load", folder=str(self.entry.path / "model"))
-            return [self.entry.facts["cost"]]
-        return [self.run(process, cache)] if self.abilities.fits else []
+            with self.loaded(settings, self.entry.path / "model") as process:
+                yield process, self.entry.facts["costs"]
+        elif self.abilities.fits:
+            with self.fitted(settings, cache) as ready:
+                yield ready
+        else:
+            with constructed(self.detector, settings) as process:
+                yield process, []
 
 
 class _PoolServer:

@@ -2,12 +2,12 @@
 
 import os
 import platform
-import shutil
-import subprocess
-from functools import cache
 from typing import Any
 
 from cleanslide.cache.digests import library_version
+from cleanslide.detection.gpus import visible_gpus
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 
 
 def cores() -> int:
@@ -15,17 +15,9 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def gpus() -> list[str]:
-    """The kinds of GPU in sight. Asked of the driver, so that the harness need not import PyTorch."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
-        return []
-    query = subprocess.run(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], capture_output=True, text=True)
-    return sorted(set(query.stdout.splitlines())) if query.returncode == 0 else []
-
-
-def hardware() -> dict[str, Any]:
-    return {"system": platform.system(), "processor": platform.machine(), "cores": cores(), "gpus": gpus()}
+def hardware(devices: str) -> dict[str, Any]:
+    gpus = [gpu.name for gpu in visible_gpus() if gpu.id in devices.split(",")]
+    return {"system": platform.system(), "processor": platform.machine(), "cores": cores(), "gpus": gpus}
 
 
 def harness_versions() -> dict[str, str]:
@@ -34,5 +26,4 @@ def harness_versions() -> dict[str, str]:
 
 
 def thread_variables(threads: int) -> dict[str, str]:
-    prefixes = ("OMP", "MKL", "OPENBLAS")
-    return {f"{prefix}_NUM_THREADS": str(threads) for prefix in prefixes} | {"OPENCV_FOR_THREADS_NUM": str(threads)}
+    return dict.fromkeys(THREAD_VARIABLES, str(threads))

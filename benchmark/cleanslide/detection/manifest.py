@@ -58,6 +58,8 @@ class Manifest(Strict):
     source: str | None = None
     commit: str | None = None
     container: str | None = None
+    stock_image: Literal["numpy", "gpu"] = "numpy"
+    gpu: Literal["never", "optional", "required"] = "optional"
     training_data: list[str] = []
     precision: str | None = None
     output: Output = "scores"

@@ -1,32 +1,26 @@
 """A detector's process, from the harness's side: fresh for each task, watched, and always cleared away."""
 
 import os
-import re
 import select
-import shutil
 import signal
 import socket
 import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cleanslide.detection.detector import Detector
+from cleanslide.detection.quarters import Folders, Quarters, quarters
 from cleanslide.detection.worker import wire
 from cleanslide.errors import DetectorFailed
+from cleanslide.logs import tail_of
 
 Arrays = dict[str, np.ndarray]
 Message = tuple[dict[str, Any], Arrays]
-
-_WORKER = Path(__file__).with_name("worker")
-_LOG_TAIL_BYTES, _LOG_TAIL_LINES = 4000, 20
 
 
 @dataclass(frozen=True)
@@ -35,14 +29,15 @@ class Settings:
 
     batch_size: int = 4
     timeout_s: float | None = None  # For every call, in place of the manifest's limits.
+    devices: str = ""  # The GPUs that the executor gave this task.
 
 
 class Process:
     def __init__(
-        self, detector: Detector, settings: Settings, child: subprocess.Popen, channel: socket.socket, scratch: Path
+        self, detector: Detector, settings: Settings, child: subprocess.Popen, channel: socket.socket, place: Quarters
     ) -> None:
         self.detector, self.settings = detector, settings
-        self._child, self._channel, self.scratch = child, channel, scratch
+        self._child, self._channel, self.place = child, channel, place
         self.last_reply: dict[str, Any] = {}
 
     def call(
@@ -96,58 +91,44 @@ class Process:
             status = self._child.wait(5)
         except subprocess.TimeoutExpired:
             return "closed its connection"
+        if self.detector.container and 128 < status < 128 + signal.NSIG:
+            status = 128 - status  # As a shell reports a signal.
+        if self.detector.container and status == 255:
+            return "could not start its container"
         if status == -signal.SIGKILL:
             return "was killed (signal 9, most often for lack of memory)"
         if status < 0:
             return f"was killed (signal {-status}, {signal.strsignal(-status)})"
         return "raised an error" if status == 1 else f"exited with status {status}"
 
-    def failure(self, what: str) -> DetectorFailed:
-        with (self.scratch / "log").open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-            text = log.read().decode(errors="replace")
-        text = text.replace(str(self.scratch / "detector"), str(self.detector.submission.folder))
-        lines = [re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", line) for line in text.splitlines()[-_LOG_TAIL_LINES:]]
-        tail = "".join(f"\n  | {line}" for line in lines)
-        return DetectorFailed(
-            f"{self.detector.submission.label} {what}. "
-            + (f"The end of its log:{tail}" if tail else "Its log is empty.")
-        )
+    def failure(self, what: str, kind: type[DetectorFailed] = DetectorFailed) -> DetectorFailed:
+        submission = self.detector.submission
+        log = tail_of(self.place.folder / "log").replace(self.place.paths["detector"], str(submission.folder))
+        return kind(f"{submission.label} {what}. {log}")
 
 
 @contextmanager
-def launch(detector: Detector, settings: Settings) -> Iterator[Process]:
+def launch(detector: Detector, settings: Settings, folders: Folders) -> Iterator[Process]:
     """Starts the worker, and has it import the detector. Whatever either prints goes to a log, not the wire."""
-    with tempfile.TemporaryDirectory(prefix="cleanslide-", ignore_cleanup_errors=True) as folder:
-        scratch = Path(folder)
-        shutil.copytree(_WORKER, scratch / "cleanslide_worker")
-        shutil.copytree(detector.code, scratch / "detector")
-        (scratch / "tmp").mkdir()
+    detector.check_unchanged()
+    with quarters(detector, folders, settings.devices) as place:
         ours, theirs = socket.socketpair()
-        with theirs, (scratch / "log").open("wb") as log:
+        with theirs, (place.folder / "log").open("wb") as log:
             child = subprocess.Popen(
-                [sys.executable, "-u", "-m", "cleanslide_worker", str(scratch)],
+                place.command,
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
-                cwd=scratch,
-                env=_environment(scratch),
+                cwd=place.folder,
+                env=place.environment,
                 start_new_session=True,
             )
         try:
-            process = Process(detector, settings, child, ours, scratch)
-            process.call("describe", code=str(scratch / "detector"), keywords=[*detector.params, *detector.weights])
+            process = Process(detector, settings, child, ours, place)
+            process.call("describe", code=place.paths["detector"], keywords=[*detector.params, *detector.weights])
             yield process
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
             child.wait()
             ours.close()
-
-
-def _environment(scratch: Path) -> dict[str, str]:
-    # A fixed hash seed keeps the order of sets, and so the scores, the same from run to run.
-    variables = {**os.environ, "TMPDIR": str(scratch / "tmp"), "PYTHONHASHSEED": "0"}
-    if search_path := variables.get("PYTHONPATH"):
-        variables["PYTHONPATH"] = os.pathsep.join(str(Path(part).absolute()) for part in search_path.split(os.pathsep))
-    return variables

@@ -17,7 +17,7 @@ from cleanslide.detection.cost import combined, cost_of
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.order import batches, shuffled
 from cleanslide.detection.process import Process
-from cleanslide.errors import DetectorFailed
+from cleanslide.errors import WrongShape
 from cleanslide.protocol import WINDOW_PX
 from cleanslide.slides.dataset import LabelledSlide
 from cleanslide.slides.reader import Corner
@@ -71,7 +71,7 @@ class TileStore:
         stacks = (np.stack([tiles.pop(corner) for corner in batch]) for batch in batches(corners, size))
         outputs = [calls.encode(process, self.encoder, stack) for stack in stacks]
         if len({(output.shape[1:], output.dtype) for output in outputs}) > 1:
-            raise process.failure(f"returned several shapes or types from encode_{self.encoder}")
+            raise process.failure(f"returned several shapes or types from encode_{self.encoder}", WrongShape)
         with Entry(self.folder / digest(corners)).drafting() as draft:
             if draft:
                 np.save(draft.path / "codes.npy", _codes(corners))
@@ -103,5 +103,5 @@ class TileStore:
 
 def stacked(outputs: Sequence[np.ndarray], encoder: str) -> np.ndarray:
     if len({output.shape for output in outputs}) > 1:
-        raise DetectorFailed(f"encode_{encoder} returned several shapes. Each tile's output must have the same one.")
+        raise WrongShape(f"encode_{encoder} returned several shapes. Each tile's output must have the same one.")
     return np.stack(outputs)

@@ -3,17 +3,21 @@
 from pathlib import Path
 
 from cleanslide.cache.store import Cache, lock
+from cleanslide.detection.contents import check_inside, files_under
 from cleanslide.detection.manifest import Weights
-from cleanslide.errors import BadInput, WeightsUnavailable
+from cleanslide.errors import BadManifest, WeightsUnavailable
 
 
 def fetch_weights(name: str, weights: Weights, folder: Path, cache: Cache) -> Path:
     if weights.file and not weights.hub:
         path = (folder / weights.file).resolve()
         if not path.is_relative_to(folder.resolve()):
-            raise BadInput(f"{folder}: the weights '{name}' lie outside the detector's folder. Use --set {name}=PATH.")
+            raise BadManifest(
+                f"{folder}: the weights '{name}' lie outside the detector's folder. Use --set {name}=PATH."
+            )
         if not path.exists():
-            raise BadInput(f"{path}: the weights '{name}' are not there.")
+            raise BadManifest(f"{path}: the weights '{name}' are not there.")
+        check_inside(files_under(path), folder.resolve())
         return path
     try:
         return _from_hub(weights) if weights.hub else _from_url(weights, cache)

@@ -14,7 +14,7 @@ from cleanslide.detection.cost import combined, cost_of, share_of
 from cleanslide.detection.fitting import Fit
 from cleanslide.detection.inputs import Inputs
 from cleanslide.detection.order import batches, shuffled
-from cleanslide.detection.process import Process, Settings
+from cleanslide.detection.process import Settings
 from cleanslide.pools.boxes import cells_of
 from cleanslide.pools.layout import Layout
 from cleanslide.protocol import WINDOW_CELLS
@@ -34,12 +34,15 @@ def window_seed(seed: int, identity: str, corner: Corner) -> int:
     return seed_from(seed, identity, corner)
 
 
+def on_cells(window: np.ndarray) -> np.ndarray:
+    return window.repeat(WINDOW_CELLS // window.shape[0], 0).repeat(WINDOW_CELLS // window.shape[1], 1)
+
+
 def stitch(scores: Mapping[Corner, np.ndarray], grid: tuple[int, int]) -> np.ndarray:
     """Overlapping cells are averaged, and cells under no window are NaN."""
     total, count = np.zeros(grid), np.zeros(grid, np.uint8)
     for corner, window in sorted(scores.items()):
-        cells = window.repeat(WINDOW_CELLS // window.shape[0], 0).repeat(WINDOW_CELLS // window.shape[1], 1)
-        total[cells_of(corner)] += cells[: grid[0], : grid[1]]
+        total[cells_of(corner)] += on_cells(window)[: grid[0], : grid[1]]
         count[cells_of(corner)] += 1
     with np.errstate(invalid="ignore"):
         total /= count
@@ -52,12 +55,7 @@ def score_slides(fit: Fit, layouts: Sequence[Layout], settings: Settings, cache:
     inputs = Inputs(fit.detector, "score", cache)
     total, scored = sum(len(layout.windows) for layout in layouts), 0
     with ExitStack() as running:
-
-        @once
-        def started() -> tuple[Process, list[dict]]:
-            process = running.enter_context(calls.constructed(fit.detector, settings))
-            return process, [share_of(cost, len(layouts)) for cost in fit.restore(process, cache)]
-
+        started = once(lambda: running.enter_context(fit.ready(settings, cache)))
         # Locks are taken in the order of their keys, so that two runs cannot wait for each other.
         for group in batches(entries, _GROUP_SLIDES):
             with ExitStack() as writing:
@@ -85,4 +83,4 @@ def score_slides(fit: Fit, layouts: Sequence[Layout], settings: Settings, cache:
                     slide = layout.slide
                     np.save(draft.path / MAP_FILE, stitch(scores.pop(slide.name), slide.pixels.slide.grid))
                     encoding = [inputs.store(name, slide).cost() for name in fit.detector.encoders]
-                    draft.facts["cost"] = combined([*encoding, *fit_costs, cost])
+                    draft.facts["cost"] = combined([*encoding, share_of(combined(fit_costs), len(layouts)), cost])

@@ -1,5 +1,6 @@
 """Maps and masks that another tool made."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,10 +25,10 @@ def find_maps(folder: Path, names: Sequence[str], problems: Problems) -> dict[st
         files = sorted(file for file in folder.iterdir() if file.suffix.lower() in _OUTPUTS)
     by_stem: dict[str, list[Path]] = {}
     for file in files:
-        by_stem.setdefault(file.stem.casefold(), []).append(file)
+        by_stem.setdefault(_plain(file.stem), []).append(file)
     found = {}
     for name in names:
-        match by_stem.get(name.casefold(), []):
+        match by_stem.get(_plain(name), []):
             case [file]:
                 found[name] = file
             case []:
@@ -37,6 +38,10 @@ def find_maps(folder: Path, names: Sequence[str], problems: Problems) -> dict[st
     if len({output_of(file) for file in found.values()}) > 1:
         problems.add(f"{folder}: mixes score maps (.npy) and masks (.png). One result is of one kind.")
     return found
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()  # macOS may store an accent apart from its letter.
 
 
 def output_of(file: Path) -> Output:

@@ -1,5 +1,7 @@
 """The paper's rule from a score map to flags."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -13,16 +15,22 @@ def smooth(scores: np.ndarray, region: np.ndarray, low: float) -> np.ndarray:
     return cv2.GaussianBlur(raised, (side, side), SIGMA_CELLS, dst=raised, borderType=cv2.BORDER_REFLECT)
 
 
-def settled(smoothed: np.ndarray) -> np.ndarray:
-    """Equal scores come out of the blur differing in their last bit. Rounding makes them ties again."""
-    return smoothed.astype(np.float32)
+def unit_of(low: float, high: float) -> float:
+    """A power of two of about the scores' size, so that dividing by it is exact."""
+    return 2.0 ** math.frexp(high - low or low or 1)[1]
+
+
+def settled(smoothed: np.ndarray, unit: float) -> np.ndarray:
+    """Equal scores come out of the blur differing in their last bit. Rounding to float32 makes them ties again."""
+    with np.errstate(over="ignore"):
+        return np.clip(smoothed / unit, -1e37, 1e37).astype(np.float32)
 
 
 def flags(scores: np.ndarray, region: np.ndarray, low: float, high: float) -> np.ndarray:
     """`low` and `high` are P65 and P75 of the region's raw scores, over all the slides that are judged together."""
     from skimage.filters import threshold_otsu
 
-    values = settled(np.clip(smooth(scores, region, low)[region], 0, high - low)).astype(np.float64)
+    values = settled(np.clip(smooth(scores, region, low)[region], 0, high - low), unit_of(low, high)).astype(np.float64)
     above = np.zeros(region.shape, np.uint8)
     if values.size and values.min() < values.max():
         above[region] = values > threshold_otsu(values, nbins=OTSU_BINS)

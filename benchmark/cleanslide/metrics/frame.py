@@ -30,10 +30,8 @@ def _columns(result: Result) -> Iterator[tuple[str, Any]]:
         "pool.patches": whole and whole.patches,
         "pool.clear_space": whole and whole.clear_space,
     }.items()
-    for metric, value in result.metrics:
-        parts = {f"{metric}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {metric: value}
-        for name, estimate in parts.items():
-            for field, number in estimate:
-                yield name if field == "value" else f"{name}.{field}", float("nan") if number is None else number
+    for name, estimate in result.metrics.by_name().items():
+        for field, number in estimate:
+            yield name if field == "value" else f"{name}.{field}", float("nan") if number is None else number
     for part in ("dataset", "protocol", "detector"):
         yield f"{part}.digest", getattr(result, part).digest

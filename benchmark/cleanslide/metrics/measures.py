@@ -40,6 +40,15 @@ class Metrics(Strict):
     sensitivity_at_5pct_fp: dict[str, Estimate]
     mean_sensitivity_at_5pct_fp: Estimate = Field(description="Averaged over the artifact types.")
 
+    def by_name(self) -> dict[str, Estimate]:
+        """Named as in `auroc` and `clean_fp.entropy`."""
+        flat: dict[str, Estimate] = {}
+        for metric, value in self:
+            flat |= (
+                {f"{metric}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {metric: value}
+            )
+        return flat
+
 
 def artifact_types(slides: Sequence[SlideCounts]) -> list[str]:
     return sorted({name for slide in slides for name in slide.regions[SENSITIVITY_REGION].cells} - {UNANNOTATED, OTHER})

@@ -34,6 +34,7 @@ class ProtocolRecord(Strict):
 class DetectorRecord(Strict):
     name: str
     digest: str
+    code_digest: str | None = Field(None, description="Of its folder alone, so the same on every machine.")
     preset: str | None = None
     params: dict[str, JsonValue] = {}
     weights: dict[str, str] = Field({}, description="The digest of each.")
@@ -71,8 +72,10 @@ class Hardware(Strict):
 
 
 class Provenance(Strict):
-    runtime: str = Field(description="'process', or 'supplied' for maps made elsewhere.")
-    image_digest: str | None = None
+    runtime: str = Field(description="'process', 'apptainer', or 'supplied' for maps made elsewhere.")
+    runtime_version: str | None = None
+    image_digest: str | None = Field(None, description="For a SIF file, its SHA-256.")
+    host_python: bool = Field(False, description="The container used the host's Python and packages.")
     precision: str | None = None
     versions: dict[str, str]
     detector_versions: dict[str, str] = Field(description="The libraries that the detector imported.")

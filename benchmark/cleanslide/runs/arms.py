@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +29,12 @@ class Arm:
 class Lineup:
     arms: list[Arm]
     comparisons: list[Comparison]
-    entrant: str | None = None  # The detector that was entered from outside the study's file, if any.
+    label: str | None = None  # For anything but a study's own arms, all of them, on its own seeds.
 
     def keeping(self, arms: Sequence[Arm]) -> "Lineup":
         names = {arm.name for arm in arms}
         comparisons = [each for each in self.comparisons if {each.baseline, each.candidate} <= names]
-        return Lineup(list(arms), comparisons, self.entrant)
+        return Lineup(list(arms), comparisons, self.label)
 
 
 def slug(name: str) -> str:
@@ -57,7 +57,7 @@ def study_lineup(study: Study, pools: Sequence[str], seeds: Sequence[int], probl
                 submission = find_submission(arm.detector, arm.params, study.folder)
                 chosen = _distinct(seeds or arm.seeds or design.seeds)
                 arms.append(Arm(name, submission, arm.pool, design.pool_rules[arm.pool], chosen))
-    return Lineup(arms, design.comparisons).keeping(arms)
+    return Lineup(arms, design.comparisons, "custom" if pools or seeds else None).keeping(arms)
 
 
 def entrant_lineup(
@@ -79,7 +79,7 @@ def entrant_lineup(
     entrant = "-".join(filter(None, [submission.manifest.name, submission.preset, variant]))
     arms = []
     for pool in dict.fromkeys(pools):
-        theirs = [seed for arm in design.arms.values() if arm.pool == pool for seed in arm.seeds or design.seeds]
+        theirs = [seed for arm in design.arms_on(pool) for seed in arm.seeds or design.seeds]
         chosen = _distinct(seeds or theirs or design.seeds)
         arms.append(Arm(f"{entrant}-{pool}", submission, pool, design.pool_rules[pool], chosen))
         _refuse_borrowed_name(arms[-1], study)
@@ -98,10 +98,11 @@ def entrant_lineup(
 def _refuse_borrowed_name(arm: Arm, study: Study) -> None:
     if (taken := study.design.arms.get(arm.name)) is None:
         return
-    if find_submission(taken.detector, taken.params, study.folder).folder != arm.submission.folder:
+    theirs = replace(find_submission(taken.detector, taken.params, study.folder), base=arm.submission.base)
+    if (theirs, taken.pool) != (arm.submission, arm.pool):
         raise BadInput(
             f"{arm.submission.folder / 'detector.toml'}: its results would take the place of the study's "
-            f"'{arm.name}'. Give the detector a name of its own."
+            f"'{arm.name}'. Rename the detector, or that arm."
         )
 
 

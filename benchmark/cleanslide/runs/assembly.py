@@ -1,29 +1,35 @@
 """Puts a result together from its folds' counts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from cleanslide.cache.store import Cache
 from cleanslide.counts.judging import Judgement
-from cleanslide.counts.records import SlideCounts
 from cleanslide.detection.cost import combined
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.machine import harness_versions
-from cleanslide.metrics.measures import Metrics, measure
+from cleanslide.metrics.measures import measure
+from cleanslide.metrics.remarks import incompleteness, remarks_on
 from cleanslide.metrics.result import DetectorRecord, PoolRecord, PoolSize, Provenance, Result
 from cleanslide.pools.clear_space import clear_space_entry
 from cleanslide.pools.pool import Pool, build_pool
 from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.planning import Trial
 
-_INVERTED_AUROC = 0.45
-
 
 def trial_result(trial: Trial, cohort: Cohort, cache: Cache) -> Result:
     arm, detector = trial.entrant.arm, trial.entrant.detector
     precision = str(detector.params.get("precision") or detector.manifest.precision or "") or None
     records = _detector_record(detector), _pool_record(trial, cohort, cache)
-    return assemble(arm.name, *records, trial.seed, trial.judgements, cohort, runtime="process", precision=precision)
+    provenance: dict[str, Any] = {"runtime": "process", "precision": precision}
+    if container := detector.container:
+        provenance |= {
+            "runtime": "apptainer",
+            "runtime_version": container.program.version,
+            "image_digest": container.digest,
+            "host_python": container.host_python,
+        }
+    return assemble(arm.name, *records, trial.seed, trial.judgements, cohort, **provenance)
 
 
 def assemble(
@@ -47,8 +53,8 @@ def assemble(
         detector=detector,
         pool=pool,
         seed=seed,
-        incomplete=_incomplete(slides),
-        notes=[*cohort.notes(), *_notes(metrics, slides)],
+        incomplete=incompleteness(slides),
+        notes=[*cohort.notes(), *remarks_on(metrics, slides, detector.output)],
         metrics=metrics,
         folds=list(rules),
         slides=slides,
@@ -68,6 +74,7 @@ def _detector_record(detector: Detector) -> DetectorRecord:
     return DetectorRecord(
         **manifest.model_dump(include={"name", "output", "version", "licence", "source", "commit", "container"}),
         digest=detector.digest,
+        code_digest=detector.code_digest,
         preset=detector.submission.preset,
         params=detector.params,
         weights=detector.weight_digests,
@@ -89,18 +96,3 @@ def _pool_record(trial: Trial, cohort: Cohort, cache: Cache) -> PoolRecord:
     whole = build_pool(arm.rule, list(cohort.layouts.values()))
     folds = {fold: size(pool) for fold, pool in trial.pools.items()}
     return PoolRecord(name=arm.pool, **arm.rule.model_dump(), folds=folds, whole=size(whole))
-
-
-def _incomplete(slides: Sequence[SlideCounts]) -> str | None:
-    gaps = [f"{slide.name} ({slide.unscored_cells})" for slide in slides if slide.unscored_cells]
-    return f"cells of tissue are NaN in {', '.join(gaps)}." if gaps else None
-
-
-def _notes(metrics: Metrics, slides: Sequence[SlideCounts]) -> Iterator[str]:
-    if metrics.auroc.value is not None and metrics.auroc.value < _INVERTED_AUROC:
-        yield (
-            f"AUROC is {metrics.auroc.value:.2f}: artifacts score below clean tissue. "
-            "If the scores are inverted, negate them, since higher must mean more anomalous."
-        )
-    if not any(any(region.flagged.values()) for slide in slides for region in slide.regions.values()):
-        yield "Nothing was flagged, so its clean FP of 0 says nothing of its quality."

@@ -1,13 +1,13 @@
 """A data set with its slides made, checked and laid out: where `run` and `score` both begin."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache
 from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.result import DatasetRecord, ProtocolRecord
-from cleanslide.phantom.cohort import read_recipes
+from cleanslide.phantom.cohort import Recipe, read_recipes
 from cleanslide.pools.layout import Layout
 from cleanslide.protocol import TISSUE_METHODS, WINDOW_PX, Protocol
 from cleanslide.runs.plan import Executor, Plan
@@ -29,6 +29,20 @@ def raise_bad_input(failures: dict[str, Exception]) -> None:
         raise BadInput(*dict.fromkeys(problems))
 
 
+def generation_plan(recipes: Sequence[Recipe], cache: Cache) -> Plan:
+    plan = Plan()
+    for recipe in recipes:
+        plan.add(Generate(recipe.entry(cache), recipe), goal=recipe.name)
+    return plan
+
+
+def tissue_plan(layouts: Mapping[str, Layout]) -> Plan:
+    plan = Plan()
+    for name, layout in layouts.items():
+        plan.add(FindTissue(layout.entry, layout), goal=name)
+    return plan
+
+
 @dataclass(frozen=True)
 class Cohort:
     dataset: Dataset
@@ -42,18 +56,12 @@ class Cohort:
         listing, recipes = read_recipes(listing, cache)
         if recipes:
             problems.raise_any()
-            plan = Plan()
-            for recipe in recipes:
-                plan.add(Generate(recipe.entry(cache), recipe), goal=recipe.name)
-            complete(executor, plan)
+            complete(executor, generation_plan(recipes, cache))
         dataset = open_dataset(listing, protocol, cache, problems)
         return cls(dataset, protocol, {slide.name: Layout.of(slide, cache) for slide in dataset.slides})
 
     def lay_out(self, executor: Executor) -> None:
-        plan = Plan()
-        for name, layout in self.layouts.items():
-            plan.add(FindTissue(layout.entry, layout), goal=name)
-        complete(executor, plan)
+        complete(executor, tissue_plan(self.layouts))
         if not any(layout.windows for layout in self.layouts.values()):
             raise BadInput(
                 f"{self.dataset.path}: no slide has tissue enough for one window. Check the slides and 'mpp'."

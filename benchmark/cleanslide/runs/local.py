@@ -12,7 +12,7 @@ from typing import Self
 
 from cleanslide.detection.machine import cores, thread_variables
 from cleanslide.errors import TaskFailed
-from cleanslide.runs.plan import Context, Executor, Plan, Progress
+from cleanslide.runs.plan import Context, Executor, Plan, Progress, without_failed
 from cleanslide.runs.runner import GRACE_S
 
 MAX_DEFAULT_WORKERS = 4
@@ -37,6 +37,7 @@ class _Runner:
             )
         self.connection = Connection(ours.detach())
         self.key: str | None = None
+        self.device = ""
         self.share = 0.0
 
     def reply(self) -> float | Exception | None:
@@ -57,9 +58,10 @@ class _Runner:
 
 
 class LocalExecutor(Executor):
-    def __init__(self, context: Context, workers: int | None, progress: Progress) -> None:
+    def __init__(self, context: Context, workers: int | None, devices: list[str], progress: Progress) -> None:
         self._context, self._progress = context, progress
-        self._workers = workers or min(cores(), MAX_DEFAULT_WORKERS)
+        self._workers = workers or max(min(cores(), MAX_DEFAULT_WORKERS), len(devices))
+        self._devices = devices
         self._runners: list[_Runner] = []
         self._totals, self._finished = Counter[str](), Counter[str]()
 
@@ -95,8 +97,7 @@ class LocalExecutor(Executor):
             else:
                 runner.key = None
                 failures = dict.fromkeys(left[key], reply) | failures
-                # Work that only failed goals wait for is dropped: a detector that hangs once would hang again.
-                left = {key: goals for key, goals in left.items() if goals - failures.keys()}
+                left = without_failed(left, failures)
                 self._stop([r for r in self._runners if r.process.poll() is not None and not r.key])
                 self._stop([r for r in self._runners if r.key and r.key not in left])
             self._show(plan, stage)
@@ -116,10 +117,15 @@ class LocalExecutor(Executor):
             memory_mb = sum(plan.tasks[each].memory_mb for each in (*running, key))
             if running and memory_mb > self._workers * _MEMORY_MB_A_WORKER:
                 continue
+            # A task has its GPU to itself.
+            taken = {runner.device for runner in self._runners if runner.key}
+            free = [device for device in self._devices if device not in taken] if plan.tasks[key].wants_gpu else [""]
+            if not free:
+                continue
             if len(running) == len(self._runners):
                 self._runners.append(_Runner(max(1, cores() // self._workers)))
             runner = next(runner for runner in self._runners if not runner.key)
-            runner.key, runner.share = key, 0.0
+            runner.key, runner.device, runner.share = key, free[0], 0.0
             self._show(plan, plan.tasks[key].stage)
             with suppress(ConnectionError):  # Its death shows when its reply is read.
-                runner.connection.send((plan.tasks[key], self._context))
+                runner.connection.send((plan.tasks[key], self._context.on(runner.device)))

@@ -1,48 +1,86 @@
-"""How a run is carried out, and the study that it is asked for."""
+"""How a run is carried out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from cleanslide.cache.store import Cache
+from cleanslide.detection.gpus import visible_gpus
+from cleanslide.detection.placement import Placement, Runtime
 from cleanslide.detection.process import Settings
 from cleanslide.errors import BadInput
 from cleanslide.runs.local import LocalExecutor
-from cleanslide.runs.plan import Context, Progress
+from cleanslide.runs.plan import Context, Executor, Progress
+from cleanslide.runs.site import resources
+from cleanslide.runs.slurm import SlurmExecutor
 from cleanslide.userfiles import Strict, blaming
-from cleanslide.verdicts.study import Design, Study, read_study
 
 
 class Options(Strict):
-    """None of these changes a result's numbers."""
-
     cache: Path | None = None
+    runtime: Runtime | None = None
+    image: Path | None = None
+    host_python: bool = False
+    gpus: int | None = Field(None, ge=0)
+    executor: Literal["local", "slurm"] = "local"
     workers: int | None = Field(None, ge=1, le=1024)
     batch_size: int = Field(4, ge=1, le=64)
     timeout: float | None = Field(None, gt=0, le=1e7)
-    runtime: Literal["process"] | None = None
-    executor: Literal["local"] = "local"
+    site: Path | None = None
+    partition: str | None = None
+    time: int | str | None = None
+    memory: str | None = None
+    cpus: int | None = None
     overlays: bool = True
     progress: Progress | None = None
 
-    def start(self, cache: Cache) -> LocalExecutor:
-        context = Context(cache, Settings(self.batch_size, self.timeout))
-        return LocalExecutor(context, self.workers, self.progress or (lambda *_: None))
 
-
-def checked_options(options: dict[str, object]) -> Options:
+def checked_options(options: dict[str, Any]) -> Options:
     with blaming("options"):
-        return Options.model_validate(options)
+        checked = Options.model_validate(options)
+    for name in ("site", "partition", "time", "memory", "cpus"):
+        if checked.executor != "slurm" and getattr(checked, name) is not None:
+            raise BadInput(f"--{name} is for Slurm's jobs. Add --executor slurm.")
+    return checked
 
 
-def chosen_study(study: str | Path | None, dataset: str | Path | None, seeds: Sequence[int] = ()) -> Study:
-    """A run on a bare data set is a study with the default protocol and criteria, and no arms of its own."""
-    if (study is None) == (dataset is None):
-        raise BadInput("Give either a study or --dataset. A study names its own data set.")
-    if any(type(seed) is not int or not 0 <= seed < 2**32 for seed in seeds):
-        raise BadInput(f"--seed: must be a whole number from 0 to {2**32 - 1}.")
-    if study is not None:
-        return read_study(study)
-    return Study(Design(dataset=str(dataset.absolute() if isinstance(dataset, Path) else dataset)), Path(), None)
+@dataclass(frozen=True)
+class Workshop:
+    """The options, put to work."""
+
+    options: Options
+    context: Context
+    placement: Placement
+    executor: Executor
+    local: Executor  # For checks whose answer should not wait in a queue.
+
+    @property
+    def cache(self) -> Cache:
+        return self.context.cache
+
+
+@contextmanager
+def workshop(options: Options, cache: Cache | None = None) -> Iterator[Workshop]:
+    """With a `cache` of its own, only images and fetched weights come from the usual one."""
+    usual, progress = Cache.open(options.cache), options.progress or (lambda *_: None)
+    context = Context(cache or usual, Settings(options.batch_size, options.timeout))
+    gpus, slurm = options.gpus, None
+    if options.executor == "slurm":
+        wishes = resources(options.site, **options.model_dump(include={"partition", "gpus", "time", "memory", "cpus"}))
+        gpus, slurm = wishes.gpus, SlurmExecutor(context, wishes, options.workers, progress)
+    placement = Placement(
+        store=usual,
+        runtime=options.runtime,
+        image=options.image,
+        host_python=options.host_python,
+        gpus=gpus,
+        remote=slurm is not None,
+        progress=progress,
+    )
+    devices = [] if slurm else [gpu.id for gpu in visible_gpus()[:gpus]]
+    with LocalExecutor(context, None if slurm else options.workers, devices, progress) as local:
+        yield Workshop(options, context, placement, slurm or local, local)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cleanslide.board.markdown import leaderboard, verdicts_page
-from cleanslide.cache.digests import code_digest
+from cleanslide.cache.digests import code_digest, file_digest
 from cleanslide.cache.store import MARKER, Cache, write_atomically
 from cleanslide.counts.judging import Judgement
 from cleanslide.errors import BadInput, Problems
@@ -21,10 +21,15 @@ from cleanslide.runs.tasks import OVERLAY_FILE, DrawOverlay
 from cleanslide.userfiles import blaming
 
 
+def _makings(result: Result) -> tuple[object, ...]:
+    pool = result.pool
+    return result.dataset.digest, result.protocol.digest, result.detector.digest, pool.tissue, pool.balance
+
+
 @dataclass(frozen=True)
 class OutFolder:
     path: Path
-    entrant: str | None  # An entrant's verdicts and overlays go beside a study's own, not over them.
+    label: str | None  # Verdicts and overlays of another lineup go beside a study's own, not over them.
 
     def result_file(self, arm: str, seed: int | None) -> Path:
         return self.path / "results" / (slug(arm) + ("" if seed is None else f".seed{seed}") + ".json")
@@ -51,16 +56,20 @@ class OutFolder:
                     problems.add(f"{file}: is a result on the data set '{other}'. Give --out another folder.")
 
     def set_aside(self, arm: str, seed: int | None, report: Report) -> None:
-        """An earlier result of an arm that has now failed would pass for the new one."""
+        """Keeps an earlier result, under a name by which it cannot pass for the new one."""
         if (file := self.result_file(arm, seed)).exists():
-            report.notes.append(f"An earlier result of {arm} is now {file.replace(file.with_suffix('.json.stale'))}.")
+            kept = file.replace(file.with_suffix(f".{file_digest(file)[:6]}.stale"))
+            report.notes.append(f"An earlier result of {arm} is now {kept}.")
 
     def write(self, report: Report, terms: Cohort) -> None:
         for result in report.results:
-            write_result(result, self.result_file(result.arm, result.seed))
+            file = self.result_file(result.arm, result.seed)
+            if file.exists() and _makings(read_result(file)) != _makings(result):
+                self.set_aside(result.arm, result.seed, report)
+            write_result(result, file)
             report.written["results"] = self.path / "results"
         self._write_board(report, terms)
-        name = f"verdicts-{slug(self.entrant)}" if self.entrant else "verdicts"
+        name = f"verdicts-{slug(self.label)}" if self.label else "verdicts"
         data, page = self.path / f"{name}.json", self.path / f"{name}.md"
         if report.verdicts:
             verdicts = [verdict.model_dump(mode="json") for verdict in report.verdicts]
@@ -81,10 +90,12 @@ class OutFolder:
             except BadInput as error:
                 report.notes.append(f"Left off the leaderboard: {error.problems[0]}")
                 continue
-            if (result.dataset.digest, result.protocol.digest) == digests:
-                results.append(result)
-            else:
+            if (result.dataset.digest, result.protocol.digest) != digests:
                 report.notes.append(f"Left off the leaderboard: {file} was made on other data or another protocol.")
+            elif any(new.arm == result.arm and _makings(new) != _makings(result) for new in report.results):
+                report.notes.append(f"Left off the leaderboard: {file} was made by an earlier form of the arm.")
+            else:
+                results.append(result)
         page = self.path / "leaderboard.md"
         if results:
             write_atomically(page, leaderboard(results).encode())
@@ -104,7 +115,7 @@ class OutFolder:
             entries[name] = cache.entry("overlays", code, name, label, [(arm, each.entry.key) for arm, each in shown])
             plan.add(DrawOverlay(entries[name], layout, shown, label), goal=name)
         complete(executor, plan)
-        folder = self.path / "overlays" / (slug(self.entrant) if self.entrant else "")
+        folder = self.path / "overlays" / (slug(self.label) if self.label else "")
         for name, entry in entries.items():
             write_atomically(folder / f"{name}.png", (entry.path / OVERLAY_FILE).read_bytes())
         return folder

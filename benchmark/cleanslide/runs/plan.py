@@ -1,8 +1,8 @@
 """A plan: tasks, which others each one needs, and the goals that they serve."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from cleanslide.cache.store import Cache
@@ -15,6 +15,9 @@ Progress = Callable[[str, float, int], None]  # A stage, how many of its tasks a
 class Context:
     cache: Cache
     settings: Settings
+
+    def on(self, devices: str) -> "Context":
+        return Context(self.cache, replace(self.settings, devices=devices))
 
 
 class Task(ABC):
@@ -37,6 +40,10 @@ class Task(ABC):
     def memory_mb(self) -> float:
         """Roughly what the harness's side needs at its peak."""
         return 500
+
+    @property
+    def wants_gpu(self) -> bool:
+        return False
 
 
 @dataclass
@@ -66,6 +73,11 @@ class Plan:
             for needed in self.needs[key]:
                 waiting[needed] |= waiting[key]
         return waiting
+
+
+def without_failed(pending: dict[str, set[str]], failed: Collection[str]) -> dict[str, set[str]]:
+    """Work that only failed goals wait for is dropped: a detector that hangs once would hang again."""
+    return {key: goals for key, goals in pending.items() if goals.difference(failed)}
 
 
 class Executor(ABC):

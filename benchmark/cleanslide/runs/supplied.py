@@ -4,17 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from cleanslide.cache.digests import digest
-from cleanslide.cache.store import Cache
 from cleanslide.counts.judging import Judgement, SlideMap
 from cleanslide.errors import Problems
 from cleanslide.maps.supplied import find_maps, import_map, output_of
 from cleanslide.metrics.result import DetectorRecord, PoolRecord
 from cleanslide.runs.assembly import assemble
 from cleanslide.runs.cohort import Cohort, complete
-from cleanslide.runs.options import checked_options, chosen_study
+from cleanslide.runs.options import checked_options, workshop
 from cleanslide.runs.output import OutFolder
 from cleanslide.runs.plan import Plan
 from cleanslide.runs.report import Report
+from cleanslide.runs.request import chosen_study
 from cleanslide.runs.tasks import Count
 from cleanslide.slides.dataset import read_listing
 from cleanslide.userfiles import blaming
@@ -31,12 +31,13 @@ def score(
 ) -> Report:
     """`maps` is a folder with `<slide>.npy` (scores) or `<slide>.png` (a finished mask) for every labelled slide."""
     settings, chosen, problems = checked_options(options), chosen_study(study, dataset), Problems()
-    cache, folder, report = Cache.open(settings.cache), OutFolder(Path(out), name), Report(Path(out))
+    folder, report = OutFolder(Path(out), name), Report(Path(out))
     if not name.strip():
         problems.add("--name: is empty. Give the tool's name.")
     with problems.gather():
         folder.prepare(())
-    with settings.start(cache) as executor:
+    with workshop(settings) as shop:
+        cache, executor = shop.cache, shop.executor
         with problems.gather():
             listing = read_listing(chosen.design.dataset, chosen.folder, problems)
             folder.check_room([(name, None)], listing.name, problems)

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from functools import cache as once
 from math import prod
 
+import numpy as np
+
 from cleanslide.board.overlay import draw_overlay
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Draft, Entry
@@ -70,6 +72,18 @@ class Probe(EntryTask):
 
 
 @dataclass(frozen=True)
+class SizeUp(EntryTask):
+    stage = "Sizing encoders"
+    detector: Detector
+
+    def make(self, draft: Draft, context: Context) -> None:
+        with calls.constructed(self.detector, context.settings) as process:
+            for name, encoder in self.detector.encoders.items():
+                glass = np.full((1, encoder.tile, encoder.tile, 3), 243, np.uint8)
+                draft.facts[name] = calls.encode(process, name, glass).nbytes
+
+
+@dataclass(frozen=True)
 class FindTissue(EntryTask):
     stage = "Finding tissue"
     layout: Layout
@@ -100,6 +114,10 @@ class Encode(Task):
     wanted: tuple[tuple[TileStore, list[Corner]], ...]
 
     @property
+    def wants_gpu(self) -> bool:
+        return self.detector.device != "cpu"
+
+    @property
     def key(self) -> str:
         return digest([(store.folder.name, corners) for store, corners in self.wanted])
 
@@ -119,6 +137,10 @@ class FitModel(EntryTask):
     stage = "Fitting"
     fit: Fit
 
+    @property
+    def wants_gpu(self) -> bool:
+        return self.fit.detector.device != "cpu"
+
     def make(self, draft: Draft, context: Context) -> None:
         self.fit.save(draft, context.settings, context.cache)
 
@@ -129,6 +151,10 @@ class Score(Task):
     fit: Fit
     layouts: tuple[Layout, ...]
     entries: tuple[Entry, ...]
+
+    @property
+    def wants_gpu(self) -> bool:
+        return self.fit.detector.device != "cpu"
 
     @property
     def key(self) -> str:

@@ -114,6 +114,10 @@ def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: P
                 for row, *_ in copies:
                     if row.slide.resolve() != first.slide.resolve():
                         problems.add(f"{row.place}: {row.slide.name} is a copy of {first.slide.name}. List it once.")
+    for (first, *_), (row, *_), *_ in _repeats(
+        [item for item in opened if item[1].series], lambda item: item[1].series
+    ):
+        problems.add(f"{row.place}: {row.slide.name} and {first.slide.name} are one DICOM series. List one of them.")
     names = listing.slide_names()
     for one, another, *_ in _repeats(list(names), lambda path: names[path].casefold()):
         problems.add(f"{listing.path}: {one} and {another} would share one name. Rename one.")
@@ -152,9 +156,13 @@ def _check_rows(rows: list[Row], problems: Problems) -> None:
     for first, *again in _repeats(rows, lambda row: row.slide.resolve()):
         problems.add(f"{again[0].place}: {first.slide.name} is listed twice. List it once.")
     labelled = [row for row in rows if row.labelled]
-    for case in _repeats([row for row in labelled if row.case and row.fold], lambda row: row.case):
+    named = {row.case.casefold() for row in labelled}
+    # A slide with no case is a case of its own name, which another row may have given too.
+    in_cases = [row for row in labelled if row.fold and (row.case or row.slide.stem.casefold() in named)]
+    for case in _repeats(in_cases, lambda row: (row.case or row.slide.stem).casefold()):
         if len(folds := sorted({row.fold for row in case})) > 1:
-            problems.add(f"{case[-1].place}: case {case[0].case} is in folds {', '.join(folds)}. Keep it in one.")
+            name = case[0].case or case[0].slide.stem
+            problems.add(f"{case[-1].place}: case {name} is in folds {', '.join(folds)}. Keep it in one.")
     if any(row.fold for row in labelled):
         for row in labelled:
             if not row.fold:
@@ -189,6 +197,9 @@ def _notes(listing: Listing, slides: list[LabelledSlide]) -> Iterator[str]:
         yield f"Not labelled, so in no pool or metric: {', '.join(unlabelled)}."
     if coarse := [slide.name for slide in slides if slide.pixels.slide.mpp > CREDIBLE_MPP[1]]:
         yield f"Coarser than 5x, so without the detail that detectors expect: {', '.join(coarse)}."
+    masked = [slide.name for slide in slides if slide.truth.clean and slide.truth.content[0] and not listing.recipes]
+    if masked:
+        yield f"Counted as clean, since their masks mark next to nothing: {', '.join(masked)}."
     for slide in slides:
         if slide.truth.unclaimed:
             yield f"{slide.name}: no class claims {', '.join(slide.truth.unclaimed)} in its mask; counted as '{OTHER}'."

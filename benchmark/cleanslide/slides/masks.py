@@ -16,6 +16,7 @@ from cleanslide.slides.images import flatten, open_image, strips
 COLOUR_DISTANCE = 60
 BLACK_SUM = 15
 _GREY_MODES = ("1", "L", "I", "I;16", "I;16B", "F")
+_BACKGROUND = "What is unmarked must be 0, black or transparent."
 _EXPECTED = "a mask image. Save the mask as PNG or TIFF"
 
 
@@ -31,15 +32,11 @@ def read_mask(path: Path, markings: Mapping[str, Marking]) -> Mask:
     by_value = {marking.value: name.lower() for name, marking in markings.items() if marking.value}
     by_colour = {marking.colour: name.lower() for name, marking in markings.items() if marking.colour}
     with open_image(path, _EXPECTED) as image:
-        indexed = image.mode == "P" and bool(by_value)
-        counts = _count_codes(path, image, indexed)
-        colours = {code: _unpack(code) for code in counts}
-        if indexed or image.mode in _GREY_MODES:
-            names = _name_values(path, {code: code for code in counts}, by_value, by_colour)
-        elif all(red == green == blue for red, green, blue in colours.values()):
-            names = _name_values(path, {code: colour[0] for code, colour in colours.items()}, by_value, by_colour)
-        else:
-            names = _name_colours(path, colours, by_colour if markings else _AIRAQC, counts)
+        indexed = _has_blank_palette(image)
+        counts, names = _reading(path, image, indexed, by_value, by_colour if markings else _AIRAQC)
+        if image.mode == "P" and by_value and not indexed:
+            indexed, counts, names = _palette_reading(path, image, by_value, counts, names)
+        _check_background(path, counts, names)
         classes = tuple(dict.fromkeys([UNANNOTATED, *sorted(name for name, _ in names.values())]))
         table = np.zeros(max(counts) + 1, np.uint8)
         table[list(names)] = [classes.index(name) for name, _ in names.values()]
@@ -56,14 +53,17 @@ def read_mask(path: Path, markings: Mapping[str, Marking]) -> Mask:
 def read_binary_mask(path: Path, *, two_valued: bool) -> np.ndarray:
     """Where the mask is not zero. `two_valued` refuses an image with more shades than a finished mask has."""
     with open_image(path, _EXPECTED) as image:
-        counts = _count_codes(path, image, indexed=False)
+        indexed = _has_blank_palette(image)
+        counts = _count_codes(path, image, indexed)
+        if len(counts) > 1 and 0 not in counts:
+            raise BadInput(f"{path}: has no background. {_BACKGROUND}")
         if two_valued and len(counts.keys() - {0}) > 1:
             raise BadInput(
                 f"{path}: has {len(counts)} values, but a finished mask has 0 and one other. Save scores as .npy."
             )
         mask = np.empty((image.height, image.width), bool)
         for rows, strip in strips(image):
-            mask[rows] = _codes(strip, indexed=False) != 0
+            mask[rows] = _codes(strip, indexed) != 0
     return mask
 
 
@@ -106,8 +106,53 @@ def _count_codes(path: Path, image: Image.Image, indexed: bool) -> dict[int, int
     return counts
 
 
-def _name_values(path: Path, values: dict[int, int], by_value: dict[int, str], by_colour: dict[Colour, str]) -> _Names:
-    known = {colour[0]: name for colour, name in by_colour.items() if len(set(colour)) == 1} | by_value
+def _has_blank_palette(image: Image.Image) -> bool:
+    """Class numbers that were saved as a palette image, with no colours given."""
+    return image.mode == "P" and not any(image.getpalette() or ())
+
+
+def _reading(
+    path: Path, image: Image.Image, indexed: bool, by_value: dict[int, str], by_colour: dict[Colour, str]
+) -> tuple[dict[int, int], _Names]:
+    counts = _count_codes(path, image, indexed)
+    greys = {colour[0]: name for colour, name in by_colour.items() if len(set(colour)) == 1} | by_value
+    if indexed or image.mode in _GREY_MODES:
+        return counts, _name_values(path, {code: code for code in counts}, greys)
+    colours = {code: _unpack(code) for code in counts}
+    if all(len(set(colour)) == 1 for colour in colours.values()):
+        return counts, _name_values(path, {code: colour[0] for code, colour in colours.items()}, greys)
+    return counts, {code: (_name_colour(colour, by_colour, greys), str(colour)) for code, colour in colours.items()}
+
+
+def _palette_reading(
+    path: Path, image: Image.Image, by_value: dict[int, str], counts: dict[int, int], names: _Names
+) -> tuple[bool, dict[int, int], _Names]:
+    """A card's values may mean a palette's indices or its colours. It is read in the way that the card explains."""
+    by_index = _reading(path, image, True, by_value, {})
+
+    def claimed(counts: dict[int, int], names: _Names) -> list[tuple[str, int]]:
+        return sorted((name, counts[code]) for code, (name, _) in names.items() if name not in (UNANNOTATED, OTHER))
+
+    if not claimed(counts, names):
+        return True, *by_index
+    if claimed(*by_index) not in ([], claimed(counts, names)):
+        raise BadInput(f"{path}: its palette's indices and colours name different classes. Save it as RGB or grey.")
+    return False, counts, names
+
+
+def _check_background(path: Path, counts: dict[int, int], names: _Names) -> None:
+    """Refuses the masks that would otherwise be read as all clean or all artifact, without a word."""
+    found = {name for name, _ in names.values()}
+    if found == {UNANNOTATED} and len(names) > 1:
+        faint = next(shown for code, (_, shown) in names.items() if code)
+        raise BadInput(f"{path}: is marked only in {faint}, which counts as black. Give it a class in dataset.toml.")
+    commonest = max(counts, key=lambda code: counts[code])
+    name, shown = names[commonest]
+    if len(names) > 1 and name == OTHER and (UNANNOTATED not in found or min(_unpack(commonest)) > 240):
+        raise BadInput(f"{path}: is mostly {shown}, which no class claims. {_BACKGROUND}")
+
+
+def _name_values(path: Path, values: dict[int, int], known: dict[int, str]) -> _Names:
     marked = sorted(set(values.values()) - {0})
     if not known:
         if len(marked) > 1:
@@ -120,15 +165,10 @@ def _name_values(path: Path, values: dict[int, int], by_value: dict[int, str], b
     return {code: (known.get(value, OTHER) if value else UNANNOTATED, str(value)) for code, value in values.items()}
 
 
-def _name_colours(path: Path, colours: dict[int, Colour], known: dict[Colour, str], counts: dict[int, int]) -> _Names:
-    names: _Names = {}
-    for code, colour in colours.items():
-        distance, name = min(((math.dist(colour, key), name) for key, name in known.items()), default=(math.inf, ""))
-        if sum(colour) <= BLACK_SUM:
-            name = UNANNOTATED
-        elif distance > COLOUR_DISTANCE:
-            name = OTHER
-            if min(colour) > 240 and 2 * counts[code] > sum(counts.values()):
-                raise BadInput(f"{path}: is mostly white. A colour mask's background must be black or transparent.")
-        names[code] = name, str(colour)
-    return names
+def _name_colour(colour: Colour, known: dict[Colour, str], greys: dict[int, str]) -> str:
+    if exact := known.get(colour) or (len(set(colour)) == 1 and greys.get(colour[0])):
+        return exact
+    if sum(colour) <= BLACK_SUM:
+        return UNANNOTATED
+    distance, name = min(((math.dist(colour, key), name) for key, name in known.items()), default=(math.inf, OTHER))
+    return name if distance <= COLOUR_DISTANCE else OTHER

@@ -28,6 +28,7 @@ class Pixels:
     slide: Slide
     key: str  # Changes with the slide's content, its scale, and the code that reads it.
     decoded: Entry  # A plain image cannot be read in parts, so it is decoded once into the cache.
+    stamp: tuple[int, int]  # The file's size and date when its content was hashed.
 
     @classmethod
     def of(cls, slide: Slide, content: str, store: Cache) -> "Pixels":
@@ -37,7 +38,7 @@ class Pixels:
             libraries=("pillow", "openslide-bin", "openslide-python", "opencv-python-headless"),
         )
         key = digest(code, content, slide.mpp, slide.level, slide.size_px)
-        return cls(slide, key, store.entry("decoded", code, content))
+        return cls(slide, key, store.entry("decoded", code, content), _stamp(slide.path))
 
     def square(self, corner: Corner, side_px: int) -> np.ndarray:
         """uint8 (side, side, 3). What lies beyond the slide's edge is white."""
@@ -81,6 +82,8 @@ class Pixels:
         return source.resize((right - left, bottom - top), kernel, box=(x0 - x, y0 - y, x1 - x, y1 - y))
 
     def _read(self, level: int, left: int, top: int, right: int, bottom: int) -> Image.Image:
+        if _stamp(self.slide.path) != self.stamp:
+            raise BadInput(f"{self.slide.path}: changed after the run began. Run the command again.")
         if self.slide.vendor is None:
             # Mapped afresh each time, so that the pages read do not pile up in this process.
             pixels = np.load(self.decoded.ensure(self._decode).path / "pixels.npy", mmap_mode="r")
@@ -100,6 +103,11 @@ class Pixels:
             np.lib.format.write_array_header_1_0(file, header)
             with open_image(self.slide.path, "an image") as image:
                 file.writelines(flatten(strip, "white").tobytes() for _, strip in strips(image))
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    stat = path.stat()
+    return stat.st_size, stat.st_mtime_ns
 
 
 @lru_cache(maxsize=48)

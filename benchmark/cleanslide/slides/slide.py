@@ -26,6 +26,7 @@ class Slide:
     mpp: float
     level: int  # The level that is read,
     size_px: tuple[int, int]  # and the width and height that it is resampled to.
+    series: str | None = None  # Any file of a DICOM series opens all of it.
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -49,7 +50,7 @@ class Slide:
 def describe_slide(path: Path, mpp: float | None, choice: Level) -> Slide:
     """Reads the file's header alone. `mpp` overrides what the file states."""
     vendor = openslide.OpenSlide.detect_format(path)
-    levels, downsamples, stated = _pyramid_header(path) if vendor else _image_header(path)
+    levels, downsamples, stated, series = _pyramid_header(path) if vendor else _image_header(path)
     mpp = mpp or _credible_mpp(path, stated)
     level_mpps = [mpp * downsample for downsample in downsamples]
     if choice == "nearest":
@@ -64,16 +65,17 @@ def describe_slide(path: Path, mpp: float | None, choice: Level) -> Slide:
             f"{path}: at {mpp:g} µm/px it would be {width} x {height} px at 10x, outside the limits of one cell and "
             f"{MAX_CELLS // 10**6} million cells. Check the column 'mpp'."
         )
-    return Slide(path, vendor, levels, downsamples, mpp, level, (width, height))
+    return Slide(path, vendor, levels, downsamples, mpp, level, (width, height), series)
 
 
-_Header = tuple[tuple[tuple[int, int], ...], tuple[float, ...], list[float]]
+_Header = tuple[tuple[tuple[int, int], ...], tuple[float, ...], list[float], str | None]
 
 
 def _pyramid_header(path: Path) -> _Header:
     try:
         with openslide.OpenSlide(path) as handle:
-            return handle.level_dimensions, handle.level_downsamples, _stated_mpps(handle.properties)
+            series = handle.properties.get("dicom.SeriesInstanceUID")
+            return handle.level_dimensions, handle.level_downsamples, _stated_mpps(handle.properties), series
     except openslide.OpenSlideError as error:
         raise BadInput(f"{path}: OpenSlide cannot read it: {error}.") from None
 
@@ -88,7 +90,7 @@ def _image_header(path: Path) -> _Header:
         if image.mode not in ("RGB", "RGBA", "P", "CMYK", "YCbCr"):
             raise BadInput(f"{path}: a greyscale image (mode {image.mode}). Slides must be in colour: export RGB.")
         # Pillow reports 1 dpi for a TIFF that states nothing.
-        return (image.size,), (1.0,), [_UM_PER_INCH / float(dpi) for dpi in image.info.get("dpi", ()) if dpi > 1]
+        return (image.size,), (1.0,), [_UM_PER_INCH / float(dpi) for dpi in image.info.get("dpi", ()) if dpi > 1], None
 
 
 def _credible_mpp(path: Path, stated: list[float]) -> float:

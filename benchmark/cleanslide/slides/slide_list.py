@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cleanslide.errors import BadInput, Problems
-from cleanslide.userfiles import read_text
+from cleanslide.userfiles import home_expanded, read_text
 
 COLUMNS = ("slide", "annotation", "tissue", "fold", "case", "mpp")
 MAX_BYTES = 20_000_000
@@ -58,21 +58,26 @@ def _split(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     text = read_text(path)
     readings = []
     for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+        lines, broken_at = [], None
         try:
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+            for cells in reader:
+                lines.append((reader.line_num, [cell.strip() for cell in cells]))
         except csv.Error:
-            continue
+            broken_at = lines[-1][0] + 1 if lines else 1
         lines = [(number, cells) for number, cells in lines if any(cells)]
         for index, (number, cells) in enumerate(lines):
             header = [cell.lower() for cell in cells]
             if "slide" in header:
                 body = [line for line in lines[index + 1 :] if line[1] != cells]
-                readings.append((number, header, body))
+                readings.append((number, header, body, broken_at))
                 break
     if not readings:
         raise BadInput(f"{path}: no header with a column 'slide'. The columns are {', '.join(COLUMNS)}.")
-    return min(readings, key=lambda reading: reading[0])[1:]
+    _, header, body, broken_at = min(readings, key=lambda reading: reading[0])
+    if broken_at:
+        raise BadInput(f"{path}, line {broken_at}: a quote is not closed, or has text after it. Remove or double it.")
+    return header, body
 
 
 def _check_header(path: Path, header: list[str]) -> None:
@@ -85,6 +90,7 @@ def _check_header(path: Path, header: list[str]) -> None:
                 problems.add(f"{path}: two columns are named '{name}'. Keep one.")
             continue
         first_word = re.split(r"[\W_]", name)[0]
+        first_word = "case" if first_word.startswith(("patient", "subject", "caseid")) else first_word
         for meant in difflib.get_close_matches(first_word, absent, n=1, cutoff=0.8):
             problems.add(f"{path}: is the column '{name}' meant to be '{meant}'? Name it so, or less like it.")
     problems.raise_any()
@@ -94,7 +100,7 @@ def _row(place: str, folder: Path, values: dict[str, str]) -> Row:
     slide, annotation, tissue, fold, case, mpp = (values.get(column, "") for column in COLUMNS)
 
     def path(name: str) -> Path:
-        return folder / Path(name.replace("\\", "/")).expanduser()
+        return folder / home_expanded(name.replace("\\", "/"))
 
     if not slide:
         raise BadInput(f"{place}: the column 'slide' is empty.")

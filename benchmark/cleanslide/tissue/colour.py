@@ -27,7 +27,7 @@ def standing_out(thumbnail: np.ndarray) -> np.ndarray:
     glass = np.median(thumbnail[::4, ::4], axis=(0, 1))
     if glass.min() <= 180:
         return np.ones(thumbnail.shape[:2], bool)
-    return cv2.dilate(~cv2.inRange(thumbnail, glass - 20, glass + 20), np.ones((3, 3), np.uint8)) > 0
+    return cv2.erode(cv2.inRange(thumbnail, glass - 20, glass + 20), np.ones((3, 3), np.uint8)) == 0
 
 
 def without_noise(tissue: np.ndarray, visible: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cleanslide.cache.digests import code_digest
 from cleanslide.cache.store import Cache, Entry
+from cleanslide.errors import BadInput
 from cleanslide.protocol import THUMBNAIL_PX
 from cleanslide.slides.grid import nearest
 from cleanslide.slides.reader import Pixels
@@ -44,6 +45,8 @@ def survey_slide(pixels: Pixels) -> Survey:
     sizes = [fitted_size(slide, THUMBNAIL_PX), entropy_size(slide), slide.grid[::-1]]
     overview = pixels.overview(max(sizes[:2]))
     thumbnail, textured, cells = (cv2.resize(overview, size, interpolation=cv2.INTER_AREA) for size in sizes)
+    if thumbnail.max() < 64 or (np.ptp(thumbnail) > 64 and not np.ptp(thumbnail, axis=2).any()):
+        raise BadInput(f"{slide.path}: is greyscale or nearly black. Export it as bright-field RGB, 8 bits a channel.")
     teal, visible = teal_ink(cells), nearest(standing_out(thumbnail), slide)
     masks = (*saturation_masks(thumbnail), entropy_mask(textured))
     saturated, saturated_or_dark, entropy = (without_noise(nearest(mask, slide), visible) for mask in masks)

@@ -31,4 +31,4 @@ def compare(
         found.design.criteria_of(each) for each in found.design.comparisons if (each.baseline, each.candidate) == pair
     ]
     criteria = {name: criterion for each in own for name, criterion in each.items()}
-    return judge(old, new, criteria or found.design.criteria, found.record)
+    return judge(old, new, criteria or found.design.criteria, found.record, found.departures(*filter(None, sides)))

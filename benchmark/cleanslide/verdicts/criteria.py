@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from cleanslide.metrics.bootstrap import case_weights, interval, share
 from cleanslide.metrics.measures import artifact_types
@@ -15,6 +15,7 @@ from cleanslide.verdicts.arm import ArmResults
 Outcome = Literal["met", "not met", "inconclusive", "contradicted", "undefined"]
 Finding = tuple[Outcome, str, dict[str, Any]]  # With its sentence and its figures.
 Tolerance = Annotated[float, Field(ge=0, le=1)]
+ClassName = Annotated[str, StringConstraints(to_lower=True)]
 
 _SLACK = 1e-12  # A figure that is exactly on its bar meets it, however the division rounds.
 _UNBOUNDED = 1e100
@@ -61,9 +62,9 @@ class Sensitivity(Strict):
     """No artifact type is found less often by more than its tolerance. Flagging nothing has perfect clean FP."""
 
     kind: Literal["sensitivity"] = "sensitivity"
-    tolerances: dict[str, Tolerance] = {"focus": 0.03, "pen": 0.05, "bubble": 0.05}
+    tolerances: dict[ClassName, Tolerance] = {"focus": 0.03, "pen": 0.05, "bubble": 0.05}
     others: Tolerance = 0.05
-    unguarded: list[str] = ["fold"]
+    unguarded: list[ClassName] = ["fold"]
 
     def test(self, baseline: ArmResults, candidate: ArmResults) -> Finding:
         figures, parts, met = {}, [], True
@@ -80,6 +81,8 @@ class Sensitivity(Strict):
             else:
                 bar, met = f"falls more than {tolerance:g}", False
             parts.append(f"{name} {before:.3f} to {after:.3f} ({bar})")
+        if absent := [name for name in self.tolerances if name not in figures]:
+            parts.append(f"no cells of {', '.join(absent)}")
         if all(figure["tolerance"] is None for figure in figures.values()):
             return (
                 "undefined",
@@ -109,8 +112,8 @@ class Bootstrap(Strict):
         figures = {"ratio": ratio, "low": None, "high": None, "cases": cases}
         if not cases:
             return "undefined", _NO_CLEAN_TISSUE.format(region=self.region), figures
-        if ratio is None:
-            return "undefined", "The baseline has no false positives, so there is no ratio to resample.", figures
+        if not any(part.any() for part, _ in sides):
+            return "undefined", "Neither arm has a false positive, so there is no ratio to resample.", figures
         if cases == 1:
             return "inconclusive", "One clean case gives no interval.", figures
         weights = case_weights(slides, self.resamples, self.seed)
@@ -119,12 +122,13 @@ class Bootstrap(Strict):
         ratios = np.where(before > 0, share(after, before), np.where(after > 0, _UNBOUNDED, 1))
         low, high = interval(ratios, self.level) or (0, _UNBOUNDED)
         figures |= {name: value if value < _UNBOUNDED**0.5 else None for name, value in (("low", low), ("high", high))}
-        shown = " to ".join("infinity" if figures[end] is None else f"{figures[end]:.3f}" for end in ("low", "high"))
+        shown = {name: "infinity" if value is None else f"{value:.3f}" for name, value in figures.items()}
         text = (
-            f"The ratio of {ratio:.3f} has a {self.level * 100:g}% interval of {shown} over {cases} clean cases "
+            f"The ratio of {shown['ratio']} has a {self.level * 100:g}% interval of {shown['low']} to {shown['high']} "
+            f"over {cases} clean cases "
             f"(needs {self.max_ratio:g} or less, and an upper end under 1)."
         )
-        if ratio <= self.max_ratio + _SLACK and high < 1:
+        if ratio is not None and ratio <= self.max_ratio + _SLACK and high < 1:
             return "met", text, figures
         return "contradicted" if low > 1 else "inconclusive", text, figures
 

@@ -1,5 +1,6 @@
 """study.toml: the data set, protocol, arms and criteria, all fixed before a run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
@@ -8,6 +9,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from cleanslide.builtin import locate
 from cleanslide.cache.digests import file_digest
+from cleanslide.metrics.result import Result
 from cleanslide.protocol import TISSUE_METHODS, PoolRule, Protocol
 from cleanslide.userfiles import Name, Strict, read_toml
 from cleanslide.verdicts.criteria import Criterion, default_criteria
@@ -46,6 +48,9 @@ class Design(Strict):
         built_in: dict[str, PoolRule] = {method: PoolRule(tissue=method) for method in TISSUE_METHODS}
         return built_in | self.pools
 
+    def arms_on(self, pool: str) -> list[ArmDesign]:
+        return [arm for arm in self.arms.values() if arm.pool == pool]
+
     def criteria_of(self, comparison: Comparison) -> dict[str, Criterion]:
         return {name: self.criteria[name] for name in comparison.criteria or self.criteria}
 
@@ -69,6 +74,17 @@ class Study:
     design: Design
     folder: Path  # What its paths are relative to.
     record: StudyRecord | None  # None for a run that has no study file.
+
+    def departures(self, *sides: Sequence[Result]) -> list[str]:
+        """A verdict bears the study's digest, so it must say where its seeds were picked afterwards."""
+        found = []
+        for results in sides if self.record else ():
+            name, pool, used = results[0].arm, results[0].pool.name, [result.seed for result in results]
+            theirs = [self.design.arms[name]] if name in self.design.arms else self.design.arms_on(pool)
+            fixed = {seed for arm in theirs for seed in arm.seeds or self.design.seeds} or set(self.design.seeds)
+            if set(used) not in (fixed, {None}):
+                found.append(f"{name} has the seeds {used}, not the study's {sorted(fixed)}.")
+        return found
 
 
 def read_study(name: str | Path) -> Study:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from cleanslide.cache.digests import digest
 from cleanslide.errors import BadInput
+from cleanslide.metrics.remarks import forced_folds
 from cleanslide.metrics.result import DatasetRecord, Result
 from cleanslide.protocol import PRIMARY_REGION
 from cleanslide.userfiles import Strict
@@ -65,6 +66,7 @@ def judge(
     candidate: Sequence[Result],
     criteria: Mapping[str, Criterion],
     study: StudyRecord | None,
+    cautions: Sequence[str] = (),
 ) -> Verdict:
     old, new = ArmResults(tuple(baseline)), ArmResults(tuple(candidate))
     first = baseline[0]
@@ -78,6 +80,9 @@ def judge(
     region = next((c.region for c in criteria.values() if not isinstance(c, Sensitivity)), PRIMARY_REGION)
     cases = len({slide.case for slide in old.slides if slide.clean and slide.regions[region].total})
     few = f"With so few clean cases ({cases}), intervals are too narrow and chance can confirm a difference."
+    floor = seed_floor(old, new, region)
+    if overall == "confirmed" and floor.within:
+        reason += ", but the arms differ by no more than seeds do"
     sides = [Side(arm=arm.name, detector_digest=arm.results[0].detector.digest, seeds=arm.seeds) for arm in (old, new)]
     return Verdict(
         outcome=overall,
@@ -85,8 +90,12 @@ def judge(
         baseline=sides[0],
         candidate=sides[1],
         criteria=tests,
-        seed_floor=seed_floor(old, new, region),
-        cautions=[few] if 0 < cases < FEW_CLEAN_CASES else [],
+        seed_floor=floor,
+        cautions=[
+            *cautions,
+            *([few] if 0 < cases < FEW_CLEAN_CASES else []),
+            *forced_folds(first.slides, first.detector.output),
+        ],
         dataset=first.dataset,
         protocol_digest=first.protocol.digest,
         criteria_digest=digest({name: criterion.model_dump() for name, criterion in criteria.items()}),

@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from . import wire
+from .gpu import Halving, insist_on_gpu
 from .pool import PIXELS, Pool, unwrap
 
 _Reply = tuple[dict[str, Any], dict[str, np.ndarray]]
@@ -34,6 +36,8 @@ class Worker:
         self._channel, self._lock = channel, lock
         self._kind: Any = None
         self._detector: Any = None
+        self._needs_gpu = False
+        self._in_parts = Halving()
 
     def describe(self, _: object, code: str, keywords: list[str]) -> _Reply:
         sys.path.insert(0, code)
@@ -45,12 +49,15 @@ class Worker:
             return {"methods": methods, "refused": str(error)}, {}
         return {"methods": methods, "refused": None}, {}
 
-    def construct(self, _: object, params: dict[str, Any], weights: dict[str, str]) -> _Reply:
+    def construct(self, _: object, params: dict[str, Any], weights: dict[str, str], needs_gpu: bool) -> _Reply:
+        self._needs_gpu = needs_gpu
+        self._check_gpu()
         self._detector = self._kind(**params, **{name: Path(path) for name, path in weights.items()})
         return {}, {}
 
     def encode(self, arrays: dict[str, np.ndarray], name: str) -> _Reply:
-        return {}, {"out": np.asarray(getattr(self._detector, f"encode_{name}")(arrays[PIXELS]))}
+        encoder, tiles = getattr(self._detector, f"encode_{name}"), arrays[PIXELS]
+        return {}, {"out": self._in_parts(lambda part: encoder(tiles[part]), len(tiles))}
 
     def fit(self, arrays: dict[str, np.ndarray], seed: int, checkpoints: str) -> _Reply:
         self._detector.fit(Pool(self._ask, arrays["weights"], Path(checkpoints)), seed)
@@ -67,14 +74,23 @@ class Worker:
         return {}, {}
 
     def score(self, arrays: dict[str, np.ndarray], seeds: list[int]) -> _Reply:
-        return {}, {"out": np.asarray(self._detector.score(unwrap(arrays), np.array(seeds, np.int64)))}
+        def score(part: slice) -> object:
+            windows = unwrap({name: array[part] for name, array in arrays.items()})
+            return self._detector.score(windows, np.array(seeds[part], np.int64))
+
+        return {}, {"out": self._in_parts(score, len(seeds))}
 
     def serve(self) -> None:
         while True:
             call, arrays = wire.receive(self._channel)
             reply, arrays = getattr(self, call.pop("op"))(arrays, **call)
+            self._check_gpu()
             with self._turn():
                 wire.send(self._channel, {**reply, "op": "done", **_usage()}, arrays)
+
+    def _check_gpu(self) -> None:
+        if self._needs_gpu:
+            insist_on_gpu()
 
     def _ask(self, request: dict[str, Any]) -> _Reply:
         with self._turn():
@@ -109,9 +125,14 @@ def _usage() -> dict[str, Any]:
 
 
 def _die_with_the_harness(channel: socket.socket) -> None:
-    watch = select.poll()
-    watch.register(channel, select.POLLHUP)
-    watch.poll()
+    if sys.platform == "linux":  # Inside a container the parent is not the harness.
+        watch = select.poll()
+        watch.register(channel, select.POLLHUP)
+        watch.poll()
+    else:  # On macOS, poll cannot be trusted to wait for a hang-up alone.
+        parent = os.getppid()
+        while os.getppid() == parent:
+            time.sleep(0.5)
     os.killpg(0, signal.SIGKILL)
 
 
@@ -127,11 +148,7 @@ def main() -> None:
         Worker(channel, scratch / "wire.lock").serve()
     except Exception as error:
         frames = error.__traceback__
-        while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+        while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
         os._exit(1)  # Without waiting for threads that the detector left running.
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,56 @@
+"""The arguments and options that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from cleanslide.errors import BadInput
+
+Study = Annotated[str | None, Argument(metavar="[STUDY]", help="A built-in study's name, or the path of a study.toml.")]
+StudyOption = Annotated[str | None, Option("--study", metavar="STUDY", help="The study whose terms apply.")]
+Dataset = Annotated[str | None, Option(metavar="D", help="A built-in data set, or a folder with slides.csv.")]
+_DETECTOR = "A built-in detector or a folder; X:PRESET picks a preset."
+Detector = Annotated[str, Argument(metavar="X", help=_DETECTOR)]
+DetectorOption = Annotated[str | None, Option(metavar="X", help=_DETECTOR)]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A parameter, or a path for weights. Repeatable.")
+]
+Out = Annotated[Path, Option(metavar="DIR", help="Where results, the leaderboard and overlays go.")]
+Overlays = Annotated[bool, Option(help="Draw a picture of each slide's truth, flags and region.")]
+
+Runtime = Annotated[
+    str | None, Option(metavar="process|apptainer", help="[default: apptainer if X declares a container]")
+]
+Image = Annotated[Path | None, Option(metavar="FILE", help="Run in this image or sandbox folder, and build none.")]
+HostPython = Annotated[bool, Option("--host-python", help="Mount this Python and its packages into the container.")]
+Gpus = Annotated[
+    int | None, Option(metavar="N", help="GPUs to spread over [default: all]; on Slurm, for each detector job.")
+]
+BatchSize = Annotated[int, Option(metavar="N", help="Windows in each call of the detector.")]
+Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The limit for each call of the detector.")]
+
+Executor = Annotated[str, Option(metavar="local|slurm", help="Where tasks run.")]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Tasks at once [default: the cores, up to 4]; on Slurm, in each array.")
+]
+Site = Annotated[Path | None, Option(metavar="FILE", help="Slurm: a site file with defaults for the next four.")]
+Partition = Annotated[str | None, Option(metavar="NAME", help="Slurm: the partition.")]
+Time = Annotated[str | None, Option(metavar="MINUTES|HH:MM:SS", help="Slurm: each job's time.  [default: 240]")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="Slurm: each job's memory.  [default: 16G]")]
+Cpus = Annotated[int | None, Option(metavar="N", help="Slurm: each job's cores.  [default: 4]")]
+
+
+def params_of(settings: list[str] | None) -> dict[str, Any]:
+    params = {}
+    for setting in settings or ():
+        key, equals, text = setting.partition("=")
+        if not equals or not key.isidentifier():
+            raise BadInput(f"--set {setting}: write it as KEY=VALUE.")
+        try:
+            # As text, "False" would be true.
+            params[key] = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+        except ValueError:
+            params[key] = text
+    return params

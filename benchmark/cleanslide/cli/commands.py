@@ -1,0 +1,198 @@
+"""The commands. Most hand their arguments, which have the API's names, straight on."""
+
+import io
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+import cleanslide
+from cleanslide.cli import arguments as a
+from cleanslide.errors import BadInput, DetectorFailed, TaskFailed
+
+Answer = TypeVar("Answer")
+
+app = typer.Typer(
+    help="A fixed benchmark for artifact detectors in digital pathology.",
+    epilog="Exit status: 0 done, 1 a run or check failed, 2 bad input. CLEANSLIDE_CACHE moves the cache.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command()
+def demo(out: a.Out = Path("cleanslide-demo"), workers: a.Workers = None) -> None:
+    """Run both built-in detectors on generated slides."""
+    _show_run(cleanslide.demo, locals())
+
+
+@app.command()
+def run(
+    out: a.Out,
+    study: a.Study = None,
+    dataset: a.Dataset = None,
+    detector: a.DetectorOption = None,
+    pools: Annotated[
+        list[str] | None,
+        Option("--pool", metavar="P", help="saturation, entropy, given, or a study's pool. Repeatable."),
+    ] = None,
+    seeds: Annotated[
+        list[int] | None, Option("--seed", metavar="N", help="Repeatable.  [default: the study's, or 42]")
+    ] = None,
+    params: a.Set = None,
+    runtime: a.Runtime = None,
+    image: a.Image = None,
+    host_python: a.HostPython = False,
+    gpus: a.Gpus = None,
+    batch_size: a.BatchSize = 4,
+    timeout: a.Timeout = None,
+    executor: a.Executor = "local",
+    workers: a.Workers = None,
+    site: a.Site = None,
+    partition: a.Partition = None,
+    time: a.Time = None,
+    memory: a.Memory = None,
+    cpus: a.Cpus = None,
+    overlays: a.Overlays = True,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the tasks, what is cached, and the disk needed.")] = False,
+) -> None:
+    """Run a study, or one detector on a study or data set."""
+    arguments = locals() | {"pools": pools or (), "seeds": seeds or (), "params": a.params_of(params)}
+    if arguments.pop("dry_run"):
+        from cleanslide.cli.terminal import print_forecast
+
+        del arguments["out"]
+        print_forecast(_with_progress(cleanslide.dry_run, arguments))
+    else:
+        _show_run(cleanslide.run, arguments)
+
+
+@app.command()
+def score(
+    maps: Annotated[Path, Option(metavar="DIR", help="A folder with SLIDE.npy (scores) or SLIDE.png (masks).")],
+    name: Annotated[str, Option("--name", metavar="NAME", help="What to call the tool.")],
+    out: a.Out,
+    study: a.Study = None,
+    dataset: a.Dataset = None,
+    workers: a.Workers = None,
+    overlays: a.Overlays = True,
+) -> None:
+    """Judge maps or masks that another tool made."""
+    _show_run(cleanslide.score, locals())
+
+
+@app.command()
+def compare(
+    baseline: Annotated[
+        str, Argument(metavar="A", help="The baseline: a result, or its seeds as a folder, 'arm.*' or a,b.")
+    ],
+    candidate: Annotated[str, Argument(metavar="B", help="The candidate, likewise.")],
+    study: a.StudyOption = None,
+    as_json: Annotated[bool, Option("--json", help="Print the verdict as JSON.")] = False,
+) -> None:
+    """Say whether B is confirmed as better than A."""
+    verdict = cleanslide.compare(baseline, candidate, study=study)
+    print(verdict.model_dump_json(indent=2) if as_json else verdict)
+
+
+@app.command()
+def new(name: Annotated[str, Argument(metavar="NAME", help="The folder to make.")]) -> None:
+    """Write a working detector to start from."""
+    folder = cleanslide.new(name)
+    word = shlex.quote(str(folder))
+    print(f"Wrote {folder}. Edit its detector.py, and then:")
+    print(f"  cleanslide validate {word}\n  cleanslide run phantom --detector {word} --out out")
+
+
+@app.command()
+def validate(
+    detector: a.Detector,
+    params: a.Set = None,
+    runtime: a.Runtime = None,
+    image: a.Image = None,
+    host_python: a.HostPython = False,
+    gpus: a.Gpus = None,
+    timeout: a.Timeout = None,
+) -> None:
+    """Check that a detector keeps the contract."""
+    _show_check(cleanslide.validate, locals() | {"params": a.params_of(params)})
+
+
+@app.command()
+def build(
+    detector: Annotated[str, Argument(metavar="X", help="A detector, or a stock image: numpy or gpu.")],
+    base: Annotated[
+        str | None, Option(metavar="IMAGE", help="Start from this docker:// address, SIF or folder.")
+    ] = None,
+) -> None:
+    """Build a detector's image, and print its path."""
+    print(_with_progress(cleanslide.build, locals()))
+
+
+@app.command()
+def verify(
+    result: Annotated[Path, Argument(metavar="RESULT", help="A result file.")],
+    detector: a.DetectorOption = None,
+    study: a.StudyOption = None,
+    dataset: a.Dataset = None,
+    weights: Annotated[list[str] | None, Option("--set", metavar="NAME=PATH", help="A local copy of weights.")] = None,
+    tolerance: Annotated[float, Option(metavar="T", help="How far any figure may differ.")] = 0.005,
+    image: a.Image = None,
+    host_python: a.HostPython = False,
+    gpus: a.Gpus = None,
+    batch_size: a.BatchSize = 4,
+    timeout: a.Timeout = None,
+    executor: a.Executor = "local",
+    workers: a.Workers = None,
+    site: a.Site = None,
+    partition: a.Partition = None,
+    time: a.Time = None,
+    memory: a.Memory = None,
+    cpus: a.Cpus = None,
+) -> None:
+    """Rerun a result in a container, and say whether it holds."""
+    _show_check(cleanslide.verify, locals() | {"weights": a.params_of(weights)})
+
+
+def _with_progress(call: Callable[..., Answer], arguments: dict[str, Any]) -> Answer:
+    from cleanslide.cli.terminal import progress_bars
+
+    with progress_bars() as progress:
+        return call(**arguments, progress=progress)
+
+
+def _show_run(call: Callable[..., "cleanslide.Report"], arguments: dict[str, Any]) -> None:
+    from cleanslide.cli.terminal import print_report
+
+    try:
+        print_report(_with_progress(call, arguments))
+    except cleanslide.RunFailed as failed:
+        print_report(failed.report)
+        print(failed, file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+def _show_check(call: Callable[..., object], arguments: dict[str, Any]) -> None:
+    outcome = _with_progress(call, arguments)
+    print(outcome)
+    raise typer.Exit(0 if outcome else 1)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Batch jobs often have an ASCII locale.
+    try:
+        app(prog_name="cleanslide")
+    except BadInput as error:
+        print("\n".join(f"error: {problem}" for problem in error.problems), file=sys.stderr)
+        sys.exit(2)
+    except (DetectorFailed, TaskFailed, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

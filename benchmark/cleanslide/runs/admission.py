@@ -1,0 +1,82 @@
+"""Gets each arm's detector ready, and finds what is wrong with it before the long work."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cleanslide.detection.calls import Abilities
+from cleanslide.detection.detector import Detector, settle
+from cleanslide.errors import Problems, WeightsUnavailable
+from cleanslide.runs.arms import Arm
+from cleanslide.runs.cohort import raise_bad_input
+from cleanslide.runs.options import Workshop
+from cleanslide.runs.plan import Plan
+from cleanslide.runs.planning import Entrant, trial_goal
+from cleanslide.runs.tasks import Probe
+from cleanslide.slides.dataset import Listing
+
+
+def settle_all(
+    arms: Sequence[Arm], shop: Workshop, problems: Problems, excused: list[str] | None = None
+) -> dict[str, Detector]:
+    """By arm. With a list for `excused`, weights that cannot be fetched are noted there and are no problem."""
+    detectors: dict[str, Detector] = {}
+    for index, arm in enumerate(arms):
+        if any(earlier.submission == arm.submission for earlier in arms[:index]):
+            continue
+        names = [other.name for other in arms if other.submission == arm.submission]
+        with problems.gather():
+            try:
+                detectors |= dict.fromkeys(names, settle(arm.submission, shop.placement, shop.cache))
+            except WeightsUnavailable as error:
+                if excused is None:
+                    raise
+                excused.append(f"Left out {', '.join(names)}. {error}")
+    return detectors
+
+
+def admit(
+    arms: Sequence[Arm], detectors: Mapping[str, Detector], shop: Workshop, problems: Problems
+) -> tuple[list[Entrant], dict[str, Exception]]:
+    """The arms whose detectors can be imported, and why the others' trials fail."""
+    plan = Plan()
+    entries = {name: shop.cache.entry("abilities", detector.key) for name, detector in detectors.items()}
+    for name, entry in entries.items():
+        plan.add(Probe(entry, detectors[name]), goal=name)
+    failed = shop.local.execute(plan)
+    with problems.gather():
+        raise_bad_input(failed)
+    sound = [arm for arm in arms if arm.name in detectors and arm.name not in failed]
+    return (
+        [Entrant(arm, detectors[arm.name], Abilities(**entries[arm.name].facts)) for arm in sound],
+        {trial_goal(arm.name, seed): failed[arm.name] for arm in arms if arm.name in failed for seed in arm.seeds},
+    )
+
+
+def check_pools(listing: Listing, entrants: Sequence[Entrant], problems: Problems) -> None:
+    """Finds the empty pools that the slide list alone shows."""
+    rows = [row for row in listing.rows if row.labelled]
+    fitted = [entrant.arm for entrant in entrants if entrant.abilities.fits]
+    if listing.card.generator or not fitted or not rows:
+        return
+    if len({row.fold or row.case or row.slide for row in rows}) < 2:
+        problems.add(f"{listing.path}: all slides are of one fold or case, so its pool is empty. Fitting needs two.")
+    lacking = [row.slide.name for row in rows if not row.tissue]
+    for pool in {arm.pool for arm in fitted if arm.rule.tissue == "given" and lacking}:
+        problems.add(f"{listing.path}: the pool '{pool}' needs a mask in the column 'tissue' for {', '.join(lacking)}.")
+
+
+def check_hidden(listing: Listing, places: Sequence[Path], entrants: Sequence[Entrant], problems: Problems) -> None:
+    """Nothing that holds answers may lie inside what a container is shown."""
+    files = [path for row in listing.rows for path in (row.slide, row.annotation, row.tissue) if path]
+    # A generated cohort's list is no secret, and in an install it lies among the packages.
+    secrets = [path.resolve() for path in (*places, *([] if listing.card.generator else [listing.path, *files]))]
+    for detector in (entrant.detector for entrant in entrants):
+        if detector.container:
+            for shown in (*detector.container.host_folders(), *detector.weights.values()):
+                for path in [path for path in secrets if path.is_relative_to(shown.resolve())][:1]:
+                    problems.add(f"{path}: lies in {shown}, which the container can read. Move it elsewhere.")
+            for path in [path for path in secrets if path.is_relative_to(detector.submission.folder)][:1]:
+                if (detector.code / path.relative_to(detector.submission.folder)).exists():
+                    problems.add(
+                        f"{path}: lies in the detector's folder, which the container can read. Move it elsewhere."
+                    )

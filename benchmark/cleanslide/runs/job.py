@@ -1,0 +1,58 @@
+"""A task as it runs on a compute node."""
+
+import json
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cleanslide.cache.digests import code_digest
+from cleanslide.cache.store import write_atomically
+from cleanslide.detection.gpus import visible_gpus
+from cleanslide.errors import BadInput, DetectorFailed, TaskFailed
+from cleanslide.runs.runner import attempt
+
+_KINDS = {kind.__name__: kind for kind in (BadInput, DetectorFailed, TaskFailed)}
+
+
+def harness_digest() -> str:
+    libraries = "lazyslide", "openslide-bin", "opencv-python-headless", "pillow", "scikit-image"
+    return code_digest(".", libraries=libraries)
+
+
+@dataclass(frozen=True)
+class Job:
+    harness: str  # Code is pickled by reference, so the node would run whatever is installed when the job starts.
+    work: bytes  # The task and its context, which are not unpickled until the code is known to be the same.
+    failure_file: Path
+
+    def __call__(self) -> None:
+        if error := self._run():
+            kind = next(name for name, kind in _KINDS.items() if isinstance(error, kind))
+            write_atomically(self.failure_file, json.dumps([kind, error.args]).encode())
+            raise error  # So that Slurm does not start the jobs that wait for this one.
+
+    def _run(self) -> Exception | None:
+        if harness_digest() != self.harness:
+            return TaskFailed("cleanslide or its libraries changed after the job was submitted. Run the command again.")
+        task, context = pickle.loads(self.work)
+        if task.wants_gpu:
+            if not (gpus := visible_gpus()):
+                return TaskFailed(
+                    "The job asked for a GPU, but its node shows none. Check the partition and nvidia-smi."
+                )
+            context = context.on(",".join(gpu.id for gpu in gpus))
+        return attempt(task, context, lambda _: None)
+
+    def checkpoint(self) -> Any:
+        """submitit queues a job again at its time limit only if this exists. The cache holds all the state."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def read_failure(path: Path) -> Exception | None:
+    if not path.exists():
+        return None
+    kind, arguments = json.loads(path.read_bytes())
+    return _KINDS[kind](*arguments)

@@ -1,0 +1,81 @@
+"""Which tasks are in Slurm's queue.
+
+An array's task keys are written down before it is submitted, under a name that the job then carries. So the queue
+itself is the record, and a command that dies at any moment leaves nothing to be submitted twice.
+"""
+
+import getpass
+import json
+import os
+import subprocess
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cleanslide.cache.store import write_atomically
+from cleanslide.errors import TaskFailed
+
+_PREFIX = "cleanslide-"
+_PATIENCE_S = (1, 5, 15, 30, 60, 120)
+
+
+@dataclass(frozen=True)
+class Ticket:
+    job_id: str
+    folder: Path  # The array's: its keys, logs and failures.
+    index: int
+
+    @property
+    def failure_file(self) -> Path:
+        return failure_file(self.folder, self.index)
+
+    @property
+    def log(self) -> Path:
+        return self.folder / f"{self.job_id}_0_log.out"
+
+
+def failure_file(folder: Path, index: int) -> Path:
+    return folder / f"{index}.failure.json"
+
+
+def open_array(root: Path, keys: Sequence[str]) -> Path:
+    """A new array's folder, whose name is to be the job's."""
+    folder = root / f"{_PREFIX}{uuid.uuid4().hex[:12]}"
+    write_atomically(folder / "keys.json", json.dumps(keys).encode())
+    return folder
+
+
+def queued(root: Path) -> dict[str, Ticket]:
+    """Waiting and running tasks, by key. From squeue, since without accounting nothing else notices a dead job."""
+    tickets = {}
+    keys: dict[str, list[str]] = {}
+    for line in _squeue().splitlines():
+        job_id, name = line.strip().split(" ", 1)
+        if name.startswith(_PREFIX) and name not in keys:
+            file = root / name / "keys.json"
+            keys[name] = json.loads(file.read_bytes()) if file.exists() else []  # It may be another cache's.
+        if keys.get(name):
+            index = int(job_id.partition("_")[2] or 0)
+            tickets[keys[name][index]] = Ticket(job_id, root / name, index)
+    return tickets
+
+
+def _squeue() -> str:
+    command = ["squeue", "--noheader", "--all", "--array", f"--user={getpass.getuser()}", "--format=%i %j"]
+    # The user's own defaults could hide jobs, which would then be taken for dead.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    for pause_s in _PATIENCE_S:
+        answer = subprocess.run(command, capture_output=True, text=True, env=environment)
+        if not answer.returncode:
+            return answer.stdout
+        time.sleep(pause_s)
+    raise TaskFailed(
+        f"squeue does not answer: {answer.stderr.strip()}. Jobs go on; run the command again to follow them."
+    )
+
+
+def cancel(tickets: Iterable[Ticket]) -> None:
+    if ids := [ticket.job_id for ticket in tickets]:
+        subprocess.run(["scancel", "--quiet", *ids], capture_output=True)

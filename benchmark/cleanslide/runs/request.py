@@ -1,0 +1,53 @@
+"""What a caller asked to have run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cleanslide.errors import BadInput, Problems
+from cleanslide.runs.arms import Lineup, entrant_lineup, study_lineup
+from cleanslide.verdicts.study import Design, Study, read_study
+
+
+@dataclass(frozen=True)
+class Request:
+    study: Study
+    lineup: Lineup
+    problems: Problems  # Found so far. They are raised together with those of the data.
+
+
+def chosen_study(study: str | Path | None, dataset: str | Path | None) -> Study:
+    """A run on a bare data set is a study with the default protocol and criteria, and no arms of its own."""
+    if (study is None) == (dataset is None):
+        raise BadInput("Give either a study or --dataset. A study names its own data set.")
+    if study is not None:
+        return read_study(study)
+    return Study(Design(dataset=str(dataset.absolute() if isinstance(dataset, Path) else dataset)), Path(), None)
+
+
+def plain_params(params: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: str(value) if isinstance(value, Path) else value for name, value in (params or {}).items()}
+
+
+def read_request(
+    study: str | Path | None,
+    dataset: str | Path | None = None,
+    detector: str | Path | None = None,
+    pools: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    params: Mapping[str, Any] | None = None,
+) -> Request:
+    chosen = chosen_study(study, dataset)
+    if detector is None and (params or study is None):
+        raise BadInput("--dataset and --set need --detector.")
+    if any(type(seed) is not int or not 0 <= seed < 2**32 for seed in seeds):
+        raise BadInput(f"--seed: must be a whole number from 0 to {2**32 - 1}.")
+    pools = [pools] if isinstance(pools, str) else pools
+    problems, lineup = Problems(), Lineup([], [])
+    with problems.gather():
+        if detector is None:
+            lineup = study_lineup(chosen, pools, seeds, problems)
+        else:
+            lineup = entrant_lineup(chosen, detector, plain_params(params), pools, seeds)
+    return Request(chosen, lineup, problems)

@@ -1,0 +1,1 @@
+"""For those who write a detector and those who accept one: new, validate, build and verify."""

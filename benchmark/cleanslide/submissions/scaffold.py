@@ -1,0 +1,32 @@
+"""Writes a new detector's folder."""
+
+import re
+from pathlib import Path
+
+from cleanslide.builtin import built_in_names
+from cleanslide.containers.recipe import RECIPE_FILE, REQUIREMENTS_FILE, STOCK
+from cleanslide.errors import BadInput
+from cleanslide.userfiles import blaming
+
+_TEMPLATE = Path(__file__).with_name("template")
+
+
+def new(name: str | Path) -> Path:
+    """A working detector with its recipe, in a folder that does not exist yet or is empty."""
+    folder = Path(name)
+    own_name = folder.resolve().name
+    if not re.fullmatch(r"\w[\w.-]{0,59}", own_name):
+        raise BadInput(f"{folder}: name a detector with up to 60 letters, digits, dots, dashes and underscores.")
+    if isinstance(name, str) and name in built_in_names("detectors", "detector.toml"):
+        raise BadInput(f"{name}: is a built-in detector's name. Choose another.")
+    files = {
+        "detector.py": (_TEMPLATE / "detector.py.txt").read_bytes(),
+        "detector.toml": f'name = "{own_name}"\n'.encode() + (_TEMPLATE / "detector.toml.txt").read_bytes(),
+    } | {file: (STOCK / "numpy" / file).read_bytes() for file in (RECIPE_FILE, REQUIREMENTS_FILE)}
+    with blaming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(not file.name.startswith(".") for file in folder.iterdir()):
+            raise BadInput(f"{folder}: is not empty. Choose another name.")
+        for file, content in files.items():
+            (folder / file).write_bytes(content)
+    return folder
