@@ -11,6 +11,9 @@ from makers import write_cohort
 
 pytest_plugins = ["machines"]
 
+# Tests run side by side, and OpenMP's waiting threads would spin against each other.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -185,4 +185,4 @@ def test_a_parameter_that_the_detector_does_not_take_is_bad_input(run):
 def test_an_inverted_detector_is_pointed_out(run, tmp_path):
     result = run(write_detector(tmp_path / "light", DARKNESS.replace("-windows", "windows"))).results[0]
     assert np.isclose(result.metrics.auroc.value, 0, atol=0.01)
-    assert "If the scores are inverted" in result.notes[0]
+    assert "If the scores are inverted" in result.notes[-1]

@@ -151,7 +151,8 @@ def test_without_slurm_nothing_runs_locally_instead(run, tmp_path, monkeypatch):
         run("texture", **SMALL)
 
 
-def test_a_job_refuses_to_run_on_other_code(tmp_path):
+def test_a_job_refuses_to_run_on_other_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
     with pytest.raises(cleanslide.TaskFailed, match="changed after the job was submitted"):
         Job("an earlier digest", b"never unpickled", tmp_path / "failure.json")()
 

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import signal
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,9 +29,14 @@ class Job:
     failure_file: Path
 
     def __call__(self) -> None:
+        # Slurm ends or pre-empts a job by signalling all its processes. A detector that dies of that has not failed.
+        terminated = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: terminated.set())
+        self.failure_file.unlink(missing_ok=True)
         if error := self._run():
-            kind = next(name for name, kind in _KINDS.items() if isinstance(error, kind))
-            write_atomically(self.failure_file, json.dumps([kind, error.args]).encode())
+            if not terminated.wait(1):
+                kind = next(name for name, kind in _KINDS.items() if isinstance(error, kind))
+                write_atomically(self.failure_file, json.dumps([kind, error.args]).encode())
             raise error  # So that Slurm does not start the jobs that wait for this one.
 
     def _run(self) -> Exception | None:
