@@ -125,6 +125,7 @@ KillWait=2
 GresTypes=gpu
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=8000 Gres=gpu:1
 PartitionName=main Nodes=ALL Default=YES State=UP
+PartitionName=short Nodes=ALL MaxTime=5 State=UP
 """)
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
         files = [

@@ -247,7 +247,7 @@ class TestVerify:
         assert str(verification).startswith("Holds: dark-entropy")
         assert (verification.largest_difference, verification.rerun.provenance.runtime) == (0, "apptainer")
         assert {"Finding tissue", "Scoring"} <= stages
-        assert not [*warm.glob("temporary-*")]
+        assert not [*warm.glob("verifying/*/")]
 
     def test_a_detector_that_needed_the_hosts_files_does_not_hold(self, apptainer, image, run, cohort, tmp_path):
         peek = f"if os.path.exists('{cohort}/slides.csv'): return windows[:, 4::8, 4::8, 0] & 1\n        return"
@@ -265,6 +265,19 @@ class TestVerify:
         stored["metrics"]["f1"]["value"] += 0.001
         claim.write_text(json.dumps(stored))
         assert "by its own counts" in verify().faults[0]
+
+    @pytest.mark.parametrize(
+        ("old", "new", "fault"),
+        [
+            ('"arm": "dark-entropy"', '"arm": "knn-entropy"', "does not name this detector"),
+            ('"name": "entropy"', '"name": "saturation"', "Its pool is not"),
+            ('"training_data": []', '"training_data": ["none"]', "detector.training_data"),
+            ('"origin": "real"', '"origin": "injected"', "dataset.origin"),
+        ],
+    )
+    def test_true_figures_under_a_false_label_do_not_hold(self, verify, claim, old, new, fault):
+        claim.write_text(claim.read_text().replace(old, new))
+        assert fault in verify().faults[0]
 
     def test_other_code_or_data_is_bad_input(self, verify, own_cohort, tmp_path):
         with pytest.raises(cleanslide.BadInput, match="'dark' is not built in"):

@@ -33,7 +33,8 @@ def scoring(line):
         ("return np.zeros((len(seeds), 0, 8))", r"shape \(4, 0, 8\)"),
         ("return np.zeros((1, 8, 8))", r"shape \(1, 8, 8\)"),
         ("return np.zeros(len(seeds))", r"shape \(4,\)"),
-        ("return None", "only arrays of real numbers"),
+        ("return None", "returned 'None' from score"),
+        ("return [[1], [1, 2]]", "a list that is no array"),
     ],
 )
 def test_a_failure_is_explained_with_the_end_of_the_log_and_leaves_no_result(run, warm, tmp_path, line, message):

@@ -27,6 +27,6 @@ def test_a_dry_run_from_an_empty_cache_makes_no_slide(cache_folder, tmp_path):
     rows = {" ".join(words[:-6]): words[-6:-3] for words in map(str.split, done.stdout.splitlines()) if len(words) > 6}
     assert rows["Generating slides"] == rows["Finding tissue"] == ["16", "0", "16"]
     assert rows["Scoring"][2] != "0"
-    assert "upper bound" in done.stdout
+    assert "as if slides were all tissue" in done.stdout
     assert not (cache_folder / "phantom").exists()
     assert not (tmp_path / "out").exists()

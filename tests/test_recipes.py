@@ -47,6 +47,12 @@ def test_the_base_is_an_argument_and_the_key_follows_what_is_copied_in(tmp_path,
     assert recipe.on(str(tmp_path)).text().startswith(f"Bootstrap: localimage\nFrom: {tmp_path}\n")
 
 
+def test_requirements_that_name_other_files_need_a_recipe(tmp_path):
+    (tmp_path / "requirements.txt").write_text("six\n-r more.txt\n")
+    with pytest.raises(BadInput, match=r"'-r more\.txt' names another file"):
+        recipe_for("requirements.txt", tmp_path)
+
+
 def test_the_gpu_image_pins_everything_for_one_cuda():
     lines = recipe_for("gpu", ROOT).files["requirements.txt"].read_text().split()
     names = {re.fullmatch(r"([\w-]+)==[\w.]+", line)[1] for line in lines}

@@ -23,11 +23,11 @@ STALLS = """
 
     def fit(self, pool, seed):
         self.mean = float(pool[0].mean())
-        if "SLURM_JOB_ID" in os.environ and not (self.folder / "stalled").exists():
-            (self.folder / "job").write_text(os.environ["SLURM_JOB_ID"])
-            (self.folder / "stalled").touch()
-            while not (self.folder / "go").exists():
-                time.sleep(0.1)
+        try:
+            (self.folder / "job").symlink_to(os.environ["SLURM_JOB_ID"])
+        except (KeyError, FileExistsError):
+            return
+        time.sleep(600)
 
     def save(self, folder):
         (folder / "mean").write_text(str(self.mean))
@@ -39,6 +39,11 @@ STALLS = """
 
 def slurm(*words):
     return subprocess.run(words, capture_output=True, text=True, check=True).stdout
+
+
+def reconfigure():
+    time.sleep(1.1)  # Slurm notices a new configuration by the second in which it was read.
+    slurm("scontrol", "reconfigure")
 
 
 def submissions(cache):
@@ -65,8 +70,8 @@ def stalling(cluster, cohort, warm, tmp_path):
     def start():
         process = subprocess.Popen(command(*arguments, *FLAGS))
         started.append(process)
-        wait_until((tmp_path / "stalled").exists)
-        return process, (tmp_path / "job").read_text()
+        wait_until((tmp_path / "job").is_symlink)
+        return process, str((tmp_path / "job").readlink())
 
     started = []
     yield start
@@ -138,6 +143,29 @@ def test_only_the_detectors_jobs_ask_for_a_gpu_and_a_node_without_one_is_an_erro
         (True, True),
     ]
     assert all("--time=30" in script and "--mem=1G" in script for script in scripts)
+
+
+def test_a_job_that_can_never_start_is_not_waited_for(cluster, run, tmp_path):
+    with pytest.raises(cleanslide.RunFailed, match="will not start its job: Partition"):
+        run(write_detector(tmp_path / "dark", DARKNESS), partition="short", **SMALL)
+    assert not slurm("squeue", "--noheader")
+
+
+def test_arrays_shrink_to_the_sites_limit_and_the_callers_variables_do_not_hide_jobs(
+    cluster, run, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SBATCH_JOB_NAME", "mine")
+    monkeypatch.setenv("SBATCH_PARTITION", "short")
+    slurm_conf = cluster / "slurm.conf"
+    usual = slurm_conf.read_text()
+    slurm_conf.write_text(usual + "MaxArraySize=2\n")
+    reconfigure()
+    try:
+        assert run(write_detector(tmp_path / "dark", DARKNESS), partition="main", **SMALL).results
+    finally:
+        slurm_conf.write_text(usual)
+        reconfigure()
+    assert len([*tmp_path.glob("cache/slurm/*/keys.json")]) == 6
 
 
 def test_what_sbatch_refuses_is_bad_input(cluster, run):

@@ -48,7 +48,7 @@ def test_a_new_detector_is_short_valid_and_runs(run, tmp_path):
     assert cli("validate", folder).returncode == 0
     result = run(folder).results[0]
     assert (result.detector.name, result.metrics.auroc.value > 0.9) == ("ink-1", True)
-    for name in (folder, "texture", 'a"b'):
+    for name in (folder, "texture/", "gpu", 'a"b'):
         assert cli("new", name, cwd=tmp_path).returncode == 2
 
 
@@ -82,6 +82,9 @@ class Detector:
         (scores("plain + np.random.default_rng(seeds[0]).random(plain.shape)"), "", ["order and batching"]),
         (scores("plain + self.gain") + FITS.format("os.getpid() * 10"), "", ["rerun"]),
         (scores("plain * self.gain") + FITS.format(2) + FORGETS, "", ["save and load"]),
+        (scores("plain / vars(self).setdefault('first', plain.mean())"), "", ["order and batching"]),
+        (scores("np.exp(plain / 6 + 22) + np.random.random(plain.shape)"), "", ["rerun"]),
+        (scores("None"), "", ["shapes"]),
         (ENCODES, "encoders.red.tile = 64", ["encoders"]),
         (scores("plain + np.stack([np.random.default_rng(s).random((128, 128)) for s in seeds])"), "", []),
     ],

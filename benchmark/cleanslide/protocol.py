@@ -59,4 +59,5 @@ class Protocol(Strict):
 
     def describe(self, fold_of_slide: Mapping[str, str]) -> dict[str, Any]:
         """All that two results must share to be comparable. How the folds came about does not matter."""
-        return {**_FIXED, "level": self.level, "folds": dict(sorted(fold_of_slide.items()))}
+        fixed = {name: list(value) if isinstance(value, tuple) else value for name, value in _FIXED.items()}
+        return {**fixed, "level": self.level, "folds": dict(sorted(fold_of_slide.items()))}

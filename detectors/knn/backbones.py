@@ -43,7 +43,7 @@ class Backbone:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         torch.backends.cudnn.allow_tf32 = False  # Its default would round a GPU's convolutions below float32.
         # Kernels round differently for each batch size, so the network only ever sees one.
-        self.batch = 16 if self.device.type == "cuda" else 1
+        self.batch = 16 if self.device.type == "cuda" else 4
         with torch.device("meta"):
             model = timm.create_model(**ARCHITECTURES[architecture])
         state = (

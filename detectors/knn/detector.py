@@ -42,6 +42,8 @@ class Detector:
     def index(self) -> Any:
         import faiss
 
+        # By default FAISS takes a window of narrow vectors one query at a time, which is six times as slow.
+        faiss.cvar.distance_compute_blas_threshold = 1
         index: faiss.Index = faiss.IndexFlatIP(self.bank.shape[1])
         if faiss.get_num_gpus():
             self.gpu = faiss.StandardGpuResources()  # Must live as long as the index.

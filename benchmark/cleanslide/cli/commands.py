@@ -68,7 +68,6 @@ def run(
     if arguments.pop("dry_run"):
         from cleanslide.cli.terminal import print_forecast
 
-        del arguments["out"]
         print_forecast(_with_progress(cleanslide.dry_run, arguments))
     else:
         _show_run(cleanslide.run, arguments)

@@ -87,4 +87,8 @@ def recipe_for(name: str, folder: Path) -> Recipe:
         )
     if path.suffix == ".def":
         return read_recipe(path, folder)
+    if local := re.search(r"(?m)^\s*(-[rce]|--(requirement|constraint|editable)|[./]|[^\s:]+\.whl).*", read_text(path)):
+        raise BadInput(
+            f"{path}: '{local[0].strip()}' names another file. Write a {RECIPE_FILE} whose %files copies it."
+        )
     return replace(recipe_for("numpy", folder), source=path, files={REQUIREMENTS_FILE: path})

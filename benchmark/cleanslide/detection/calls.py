@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cleanslide.detection.detector import Detector
-from cleanslide.detection.process import Arrays, Process, Settings, launch
+from cleanslide.detection.process import Arrays, Message, Process, Settings, launch
 from cleanslide.detection.worker.pool import PIXELS
 from cleanslide.errors import BadInput, NotFinite, WrongShape
 from cleanslide.protocol import WINDOW_CELLS
@@ -44,8 +44,15 @@ def constructed(detector: Detector, settings: Settings, **folders: tuple[Path, b
         yield process
 
 
+def _array(process: Process, answer: Message, method: str) -> np.ndarray:
+    reply, arrays = answer
+    if "out" not in arrays:
+        raise process.failure(f"returned {reply.get('instead')!r:.200} from {method}, not real numbers", WrongShape)
+    return arrays["out"]
+
+
 def encode(process: Process, name: str, tiles: np.ndarray) -> np.ndarray:
-    out = process.call("encode", {PIXELS: tiles}, name=name)[1].get("out", np.empty(0))
+    out = _array(process, process.call("encode", {PIXELS: tiles}, name=name), f"encode_{name}")
     if out.shape[:1] != tiles.shape[:1]:
         raise process.failure(f"returned shape {out.shape} from encode_{name} for {len(tiles)} tiles", WrongShape)
     if not np.isfinite(out).all():
@@ -54,7 +61,7 @@ def encode(process: Process, name: str, tiles: np.ndarray) -> np.ndarray:
 
 
 def score(process: Process, windows: Arrays, seeds: list[int]) -> np.ndarray:
-    out = process.call("score", windows, seeds=seeds)[1].get("out", np.empty(0))
+    out = _array(process, process.call("score", windows, seeds=seeds), "score")
     if out.ndim != 3 or len(out) != len(seeds) or not out.size or any(WINDOW_CELLS % side for side in out.shape[1:]):
         raise process.failure(
             f"returned shape {out.shape} from score. "

@@ -15,9 +15,10 @@ from cleanslide.phantom.cohort import Recipe, read_recipes
 from cleanslide.pools.boxes import distinct_tiles, pool_patches, scoring_windows
 from cleanslide.pools.layout import Layout
 from cleanslide.protocol import MPP, TISSUE_METHODS
-from cleanslide.runs.admission import admit, check_pools, settle_all
+from cleanslide.runs.admission import admit, check_hidden, check_pools, settle_all
 from cleanslide.runs.cohort import generation_plan, tissue_plan
 from cleanslide.runs.options import Workshop, checked_options, workshop
+from cleanslide.runs.output import OutFolder
 from cleanslide.runs.plan import Plan, Task
 from cleanslide.runs.planning import Entrant, plan_detection
 from cleanslide.runs.request import read_request
@@ -64,6 +65,7 @@ class _Unsurveyed(Layout):
 def dry_run(
     study: str | Path | None = None,
     *,
+    out: str | Path | None = None,
     dataset: str | Path | None = None,
     detector: str | Path | None = None,
     pools: Sequence[str] = (),
@@ -80,6 +82,10 @@ def dry_run(
         with problems.gather():
             listing, recipes = read_recipes(read_listing(design.dataset, request.study.folder, problems), cache)
             check_pools(listing, entrants, problems)
+            check_hidden(listing, [cache.root, *([Path(out)] if out else [])], entrants, problems)
+            if out:
+                wanted = [(arm.name, seed) for arm in arms for seed in arm.seeds]
+                OutFolder(Path(out), None).check_room(wanted, listing.name, problems)
             generating = generation_plan(recipes, cache)
             unmade = bool(generating.pending())
             data = (
@@ -91,14 +97,20 @@ def dry_run(
         layouts = {slide.name: Layout.of(slide, cache) for slide in data.slides}
         guessed = {name: _Unsurveyed(**vars(layout)) for name, layout in layouts.items() if not layout.entry.done}
         detection, _ = plan_detection(entrants, data, layouts | guessed, cache)
-        notes = ["A saved model is taken to be as large as its pool's encoded tiles."]
+        notes = _caveats(entrants)
         if guessed:
-            notes.append(
-                "Tissue has not been found yet, so every slide is taken to be all tissue: the disk is an upper bound."
-            )
+            notes.append("Tissue has not been found yet, so tiles and maps are counted as if slides were all tissue.")
         sizes = _tile_bytes(entrants, shop, notes)
     stages = [stage for plan in (generating, tissue_plan(layouts), detection) for stage in _stages(plan, sizes)]
     return Forecast(stages, cache.root, shutil.disk_usage(cache.root).free, notes)
+
+
+def _caveats(entrants: Sequence[Entrant]) -> list[str]:
+    notes = []
+    for detector in (entrant.detector for entrant in entrants if entrant.abilities.saves):
+        guess = "taken to be as large as its pool's encoded tiles" if detector.encoders_for("fit") else "not counted"
+        notes.append(f"The size of a model of {detector.submission.label} is not known, and is {guess}.")
+    return list(dict.fromkeys(notes))
 
 
 def _unmade(listing: Listing, recipes: Sequence[Recipe], cache: Cache) -> Dataset:

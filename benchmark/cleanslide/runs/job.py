@@ -40,6 +40,8 @@ class Job:
             raise error  # So that Slurm does not start the jobs that wait for this one.
 
     def _run(self) -> Exception | None:
+        from submitit.core.utils import UncompletedJobError
+
         if harness_digest() != self.harness:
             return TaskFailed("cleanslide or its libraries changed after the job was submitted. Run the command again.")
         task, context = pickle.loads(self.work)
@@ -49,7 +51,10 @@ class Job:
                     "The job asked for a GPU, but its node shows none. Check the partition and nvidia-smi."
                 )
             context = context.on(",".join(gpu.id for gpu in gpus))
-        return attempt(task, context, lambda _: None)
+        try:
+            return attempt(task, context, lambda _: None, passed=(UncompletedJobError,))
+        except UncompletedJobError:
+            return TaskFailed(f"{task.stage}: met its time limit again and again. Raise --time, or write checkpoints.")
 
     def checkpoint(self) -> Any:
         """submitit queues a job again at its time limit only if this exists. The cache holds all the state."""

@@ -18,6 +18,7 @@ from cleanslide.cache.store import write_atomically
 from cleanslide.errors import TaskFailed
 
 _PREFIX = "cleanslide-"
+_DEAD = ("BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT")
 _PATIENCE_S = (1, 5, 15, 30, 60, 120)
 
 
@@ -26,6 +27,7 @@ class Ticket:
     job_id: str
     folder: Path  # The array's: its keys, logs and failures.
     index: int
+    reason: str = ""  # Why it is pending, as Slurm puts it.
 
     @property
     def failure_file(self) -> Path:
@@ -47,23 +49,32 @@ def open_array(root: Path, keys: Sequence[str]) -> Path:
     return folder
 
 
-def queued(root: Path) -> dict[str, Ticket]:
-    """Waiting and running tasks, by key. From squeue, since without accounting nothing else notices a dead job."""
-    tickets = {}
+@dataclass(frozen=True)
+class Queue:
+    live: dict[str, Ticket]  # Waiting and running tasks, by key.
+    completed: set[str]  # Jobs that ended well in the last few minutes.
+
+
+def read_queue(root: Path) -> Queue:
+    """From squeue, since without accounting nothing else notices a dead job."""
+    queue = Queue({}, set())
     keys: dict[str, list[str]] = {}
     for line in _squeue().splitlines():
-        job_id, name = line.strip().split(" ", 1)
+        job_id, state, reason, name = line.strip().split("|", 3)
         if name.startswith(_PREFIX) and name not in keys:
             file = root / name / "keys.json"
             keys[name] = json.loads(file.read_bytes()) if file.exists() else []  # It may be another cache's.
-        if keys.get(name):
+        if state == "COMPLETED":
+            queue.completed.add(job_id)
+        elif state not in _DEAD and keys.get(name):
             index = int(job_id.partition("_")[2] or 0)
-            tickets[keys[name][index]] = Ticket(job_id, root / name, index)
-    return tickets
+            queue.live[keys[name][index]] = Ticket(job_id, root / name, index, reason if state == "PENDING" else "")
+    return queue
 
 
 def _squeue() -> str:
-    command = ["squeue", "--noheader", "--all", "--array", f"--user={getpass.getuser()}", "--format=%i %j"]
+    command = ["squeue", "--noheader", "--all", "--array", "--states=all", "--format=%i|%T|%r|%j"]
+    command.append(f"--user={getpass.getuser()}")
     # The user's own defaults could hide jobs, which would then be taken for dead.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     for pause_s in _PATIENCE_S:

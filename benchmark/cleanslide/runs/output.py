@@ -47,6 +47,8 @@ class OutFolder:
 
     def check_room(self, trials: Iterable[tuple[str, int | None]], dataset: str, problems: Problems) -> None:
         """A result may replace an earlier one of the same arm on the same data set, and nothing else."""
+        if self.path.is_file():
+            problems.add(f"{self.path}: is a file. Give --out a folder.")
         files = [self.result_file(arm, seed) for arm, seed in trials]
         if len({file.name.casefold() for file in files}) < len(files):
             problems.add("Two arms have names that differ only in case, and would share a file. Rename one.")

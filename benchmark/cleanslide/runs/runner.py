@@ -16,12 +16,19 @@ from cleanslide.runs.plan import Context, Task
 GRACE_S = 5
 
 
-def attempt(task: Task, context: Context, report: Callable[[float], object]) -> Exception | None:
-    """Runs a task, and returns what stopped it in a form that can be sent to another process."""
+def attempt(
+    task: Task, context: Context, report: Callable[[float], object], passed: tuple[type[Exception], ...] = ()
+) -> Exception | None:
+    """Runs a task, and returns what stopped it in a form that can be sent to another process.
+
+    Errors of the kinds in `passed` are raised.
+    """
     try:
         for share in task.run(context):
             report(share)
-    except (BadInput, DetectorFailed) as error:
+    except passed:
+        raise
+    except (BadInput, DetectorFailed, TaskFailed) as error:
         return error
     except (OSError, MemoryError) as error:
         return TaskFailed(f"{task.stage} failed: {error or 'out of memory'}. Finished work is kept.")

@@ -3,10 +3,10 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import platformdirs
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from cleanslide.userfiles import Strict, blaming, read_toml
 
@@ -29,6 +29,7 @@ def _memory(value: object) -> str:
     return "".join(parts.groups())
 
 
+_OURS = {"job-name", "array", "dependency", "output", "error", "clusters", "wait"}
 Line = Annotated[str, StringConstraints(pattern=r"^[^\n]*$")]
 
 
@@ -42,6 +43,12 @@ class Resources(Strict):
     cpus: int = Field(4, ge=1)
     setup: list[str] = []  # Shell lines that run first, such as `module load apptainer`.
     sbatch: dict[Line, Line | int | bool] = {}
+
+    @model_validator(mode="after")
+    def _leaves_jobs_in_sight(self) -> Self:
+        if taken := {name.replace("_", "-") for name in self.sbatch} & _OURS:
+            raise ValueError(f"sbatch cannot set '{min(taken)}', by which cleanslide follows its jobs")
+        return self
 
 
 class _SiteFile(Strict):

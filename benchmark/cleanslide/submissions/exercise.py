@@ -1,7 +1,7 @@
 """Puts a detector through the contract on the specimen. Each public method is one property that it must have."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache as once
 
 import numpy as np
@@ -20,7 +20,8 @@ from cleanslide.slides.reader import Corner
 from cleanslide.submissions.specimen import Specimen
 
 _SEED = 42
-_TOLERANCE = 1e-3  # Of the values' range: room for a GPU's kernels, which round differently from call to call.
+_TOLERANCE = 1e-3  # Room for a GPU's kernels, which round differently from call to call.
+_Start = Callable[[], AbstractContextManager[Process]]
 
 
 class Differs(DetectorFailed):
@@ -32,11 +33,9 @@ class NotApplicable(Exception):
 
 
 class Exercise:
-    def __init__(
-        self, detector: Detector, specimen: Specimen, settings: Settings, scratch: Cache, running: ExitStack
-    ) -> None:
+    def __init__(self, detector: Detector, specimen: Specimen, settings: Settings, scratch: Cache) -> None:
         self._detector, self._specimen, self._settings, self._scratch = detector, specimen, settings, scratch
-        self._running = running
+        self._fresh: _Start | None = None  # A way to a new process that is known to repeat the first one.
         self._inputs = Inputs(detector, "score", scratch)
         self._model = scratch.root / "model"
 
@@ -49,25 +48,25 @@ class Exercise:
 
     def runs(self) -> str:
         self._encode()
-        self._first = self._running.enter_context(self._fitted(save=self._fit.abilities.saves))
-        self._scores = self._score(self._first, range(len(self._specimen.windows)))
+        with self._fitted(save=self._fit.abilities.saves) as process:
+            self._scores = self._score(process, range(len(self._specimen.windows)))
         return ""
 
-    def order_and_batching(self) -> str:
-        indices = range(len(self._specimen.windows))
-        alone = [self._score(self._first, [index]) for index in reversed(indices)]
-        self._running.close()
-        return _same(self._scores, np.concatenate(alone[::-1]))
-
     def rerun(self) -> str:
-        with self._fitted(save=False) as process:
-            return _same(self._scores, self._score(process, range(len(self._scores))))
+        return self._repeats(lambda: self._fitted(save=False))
 
     def save_and_load(self) -> str:
         if not self._fit.abilities.saves:
             raise NotApplicable("it has no save and load")
-        with self._fit.loaded(self._settings, self._model) as process:
-            return _same(self._scores, self._score(process, range(len(self._scores))))
+        return self._repeats(lambda: self._fit.loaded(self._settings, self._model))
+
+    def order_and_batching(self) -> str:
+        """In a fresh process, since one that has seen every window would hide what it kept from them."""
+        if self._fresh is None:
+            raise NotApplicable("its scores differ even in the same order")
+        with self._fresh() as process:
+            alone = [self._score(process, [index]) for index in reversed(range(len(self._scores)))]
+        return _same(self._scores, np.concatenate(alone[::-1]))
 
     def encoders(self) -> str:
         if not self._detector.encoders:
@@ -88,6 +87,12 @@ class Exercise:
         if auroc <= 0.5:
             raise Differs(f"ink does not score above clean tissue: AUROC {auroc:.2f}")
         return f"AUROC {auroc:.2f} on a synthetic slide"
+
+    def _repeats(self, start: _Start) -> str:
+        with start() as process:
+            detail = _same(self._scores, self._score(process, range(len(self._scores))))
+        self._fresh = start
+        return detail
 
     def _wanted(self, encoder: str) -> Iterator[tuple[LabelledSlide, list[Corner]]]:
         tile_px, windows = self._detector.encoders[encoder].tile, self._specimen.windows
@@ -122,7 +127,9 @@ def _same(first: np.ndarray, second: np.ndarray, what: str = "scores") -> str:
     if first.shape != second.shape:
         raise Differs(f"{what} have the shapes {first.shape[1:]} and {second.shape[1:]}")
     first, second = first.astype(float), second.astype(float)
-    gap, spread = np.abs(first - second).max(), np.ptp(first)
-    if gap > _TOLERANCE * spread:
-        raise Differs(f"{what} differ by up to {gap:.3g}, where they span {spread:.3g}")
-    return f"within {gap:.1g}" if gap else ""
+    # Not of the range, which a few inked cells can stretch until any noise on the others passes.
+    low, middle, high = np.percentile(first, [10, 50, 90])
+    gaps, allowed = np.abs(first - second), _TOLERANCE * (high - low + np.abs(first - middle)) + 1e-6 * np.abs(first)
+    if (gaps > allowed).any():
+        raise Differs(f"{what} differ by up to {gaps.max():.3g}, where most span {high - low:.3g}")
+    return f"within {gaps.max():.1g}" if gaps.any() else ""

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from cleanslide.builtin import built_in_names
-from cleanslide.containers.recipe import RECIPE_FILE, REQUIREMENTS_FILE, STOCK
+from cleanslide.containers.recipe import RECIPE_FILE, REQUIREMENTS_FILE, STOCK, STOCK_IMAGES
 from cleanslide.errors import BadInput
 from cleanslide.userfiles import blaming
 
@@ -17,8 +17,8 @@ def new(name: str | Path) -> Path:
     own_name = folder.resolve().name
     if not re.fullmatch(r"\w[\w.-]{0,59}", own_name):
         raise BadInput(f"{folder}: name a detector with up to 60 letters, digits, dots, dashes and underscores.")
-    if isinstance(name, str) and name in built_in_names("detectors", "detector.toml"):
-        raise BadInput(f"{name}: is a built-in detector's name. Choose another.")
+    if own_name in (*built_in_names("detectors", "detector.toml"), *STOCK_IMAGES):
+        raise BadInput(f"{name}: is the name of a built-in detector or image. Choose another.")
     files = {
         "detector.py": (_TEMPLATE / "detector.py.txt").read_bytes(),
         "detector.toml": f'name = "{own_name}"\n'.encode() + (_TEMPLATE / "detector.toml.txt").read_bytes(),

@@ -1,7 +1,6 @@
 """Named checks of a detector, each with how to mend it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -20,13 +19,13 @@ REMEDIES = {
     "manifest": "Correct detector.toml. Only `name` is required, and docs/detectors.md lists the other keys.",
     "imports": "detector.py must import and define a class Detector that takes [params]. In a container, its libraries "
     "must be in requirements.txt.",
-    "runs": "Mend the error in the log. In a container there is no network: declare downloads under [weights].",
-    "shapes": "score returns (n, h, w), where h and w divide 128. An encoder returns one row a tile, all of one shape.",
+    "runs": "See the log for where it stopped. If that was a download, declare it under [weights].",
+    "shapes": "score returns an array (n, h, w), where h and w divide 128. An encoder returns one row a tile.",
     "finite scores": "Look for a division by zero or the logarithm of zero, which blank glass brings out.",
-    "order and batching": "Score each window on its own: no normalising over the batch, networks in eval mode, "
-    "no state kept between calls, and noise drawn from each window's own entry of `seeds`.",
     "rerun": "Seed every generator: from `seed` in fit, and from `seeds` in score.",
     "save and load": "save must write, and load restore, everything that fit sets. load runs in a fresh process.",
+    "order and batching": "Score each window on its own: no normalising over the batch, networks in eval mode, "
+    "no state kept between calls, and noise drawn from each window's own entry of `seeds`.",
     "encoders": "An encoder must be a function of its tile alone: pretrained or seeded weights, eval mode, "
     "no augmentation, and no statistics over the batch.",
     "ink above tissue": "Higher must mean more anomalous, so negate the scores if they are inverted. "
@@ -67,7 +66,7 @@ def validate(detector: str | Path, *, params: Mapping[str, Any] | None = None, *
     """Runs the checks on two small generated slides, in the runtime that `options` choose."""
     with workshop(checked_options(options)) as shop:
         made = {check.name: check for check in _checks(detector, plain_params(params), shop)}
-    return Validation([made.get(name, Check(name, "skipped", "an earlier check failed")) for name in REMEDIES])
+    return Validation([made.get(name, Check(name, "skipped", "another check failed")) for name in REMEDIES])
 
 
 def _checks(name: str | Path, params: dict[str, Any], shop: Workshop) -> Iterator[Check]:
@@ -78,8 +77,8 @@ def _checks(name: str | Path, params: dict[str, Any], shop: Workshop) -> Iterato
         return
     yield Check("manifest", "passed", f"runs in {detector.container.image if detector.container else 'a process'}")
     settings = replace(shop.context.settings, devices="" if detector.device == "cpu" else visible_gpus()[0].id)
-    with shop.cache.temporary() as scratch, ExitStack() as running:
-        exercise = Exercise(detector, specimen(shop.context), settings, scratch, running)
+    with shop.cache.temporary() as scratch:
+        exercise = Exercise(detector, specimen(shop.context), settings, scratch)
         yield (imported := _tried("imports", exercise.imports))
         if imported.outcome == "failed":
             return
@@ -88,15 +87,12 @@ def _checks(name: str | Path, params: dict[str, Any], shop: Workshop) -> Iterato
         try:
             exercise.runs()
         except DetectorFailed as error:
-            for stage, kind in stages.items():
-                if type(error) is kind:
-                    yield Check(stage, "failed", str(error))
-                    return
-                yield Check(stage, "passed")
+            yield next(Check(stage, "failed", str(error)) for stage, kind in stages.items() if type(error) is kind)
+            return
         yield from (Check(stage, "passed") for stage in stages)
-        yield _tried("order and batching", exercise.order_and_batching)
         yield _tried("rerun", exercise.rerun)
         yield _tried("save and load", exercise.save_and_load)
+        yield _tried("order and batching", exercise.order_and_batching)
         yield _tried("encoders", exercise.encoders)
         yield _tried(_ADVICE_ONLY, exercise.ink_above_tissue)
 

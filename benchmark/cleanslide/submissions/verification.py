@@ -1,18 +1,22 @@
 """Reruns a submitted result, in a container and from an empty cache."""
 
+import re
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cleanslide.builtin import built_in_names
-from cleanslide.cache.store import Cache
+from cleanslide.cache.digests import file_digest
+from cleanslide.cache.store import Cache, lock
 from cleanslide.detection.detector import Detector, Submission, find_submission, settle
 from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.files import read_result
-from cleanslide.metrics.measures import clean_fp_counts, measure
+from cleanslide.metrics.measures import measure
 from cleanslide.metrics.result import Result
-from cleanslide.protocol import REGIONS, PoolRule, Protocol
+from cleanslide.protocol import PoolRule, Protocol
 from cleanslide.runs.admission import admit, check_hidden
 from cleanslide.runs.arms import Arm
 from cleanslide.runs.assembly import trial_result
@@ -21,7 +25,9 @@ from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.request import chosen_study
 from cleanslide.runs.running import run_trials
 from cleanslide.slides.dataset import read_listing
+from cleanslide.submissions.claims import figure_gaps, figures, label_gaps
 from cleanslide.userfiles import blaming
+from cleanslide.verdicts.study import Design, Study, read_study
 
 TOLERANCE = 0.005
 _SHOWN = 12
@@ -48,8 +54,10 @@ class Verification:
         if len(self.faults) > _SHOWN:
             lines.append(f"And {len(self.faults) - _SHOWN} more figures.")
         if self.rerun:
+            image, theirs = self.rerun.provenance.image_digest, self.claimed.provenance.image_digest
             lines.append(
-                f"Rerun from an empty cache in image {str(self.rerun.provenance.image_digest)[:12]}. "
+                f"Rerun from an empty cache in image {str(image)[:12]}, "
+                f"{'its own' if image == theirs else 'which it was not made in'}. "
                 f"The largest difference is {self.largest_difference:.4f}, and {self.tolerance:g} is allowed."
             )
         return "\n  ".join(lines)
@@ -75,16 +83,48 @@ def verify(
         raise BadInput("--tolerance: must be from 0 to under 1.")
     settings = checked_options(options | {"runtime": "apptainer"})
     submission = _submission(claimed, Path(result), detector, weights or {})
-    if faults := [f"{line} by its own counts." for line in _gaps(claimed, _recounted(claimed), 1e-9)]:
+    if faults := [f"{line} by its own counts." for line in figure_gaps(claimed, _recounted(claimed), 1e-9)]:
         return Verification(claimed, None, faults, None, tolerance)
-    with Cache.open(settings.cache).temporary() as empty, workshop(settings, empty) as shop:
+    if faults := [*_misnamed(claimed, submission, read_study(study) if study else None)]:
+        return Verification(claimed, None, faults, None, tolerance)
+    with _own_cache(Cache.open(settings.cache), Path(result)) as empty, workshop(settings, empty) as shop:
         rerun = _rerun(claimed, Path(result), submission, study, dataset, shop)
     if isinstance(rerun, Exception):
         return Verification(claimed, None, [f"The rerun failed: {rerun}"], None, tolerance)
-    theirs, ours = _figures(claimed), _figures(rerun)
+    theirs, ours = figures(claimed), figures(rerun)
     largest = max((abs(value - ours[name]) for name, value in theirs.items() if name in ours), default=0)
-    faults = [f"{line} in the rerun." for line in _gaps(claimed, rerun, tolerance)]
+    faults = [
+        f"{line} in the rerun." for line in (*label_gaps(claimed, rerun), *figure_gaps(claimed, rerun, tolerance))
+    ]
     return Verification(claimed, rerun, faults, largest, tolerance)
+
+
+@contextmanager
+def _own_cache(usual: Cache, result: Path) -> Iterator[Cache]:
+    """Holds this verification's work and nothing else. It outlives a lost shell, since jobs may be writing to it."""
+    folder = usual.entry("verifying", file_digest(result)).path
+    with lock(folder):
+        try:
+            yield Cache.open(folder)
+        except (BadInput, KeyboardInterrupt):
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _misnamed(claimed: Result, submission: Submission, study: Study | None) -> Iterator[str]:
+    design, pool = study.design if study else Design(dataset=""), claimed.pool
+    rule = design.pool_rules.get(pool.name)
+    if rule is None or (rule.tissue, rule.balance) != (pool.tissue, pool.balance):
+        yield f"Its pool is not what '{pool.name}' means. If a study defines it so, give --study."
+    if study and (arm := design.arms.get(claimed.arm)):
+        theirs = find_submission(arm.detector, {}, study.folder)
+        fits = (theirs.label, arm.pool) == (submission.label, pool.name)
+    else:
+        start = submission.label.replace(":", "-")
+        fits = bool(re.fullmatch(rf"{re.escape(start)}(-[0-9a-f]{{6}})?-{re.escape(pool.name)}", claimed.arm))
+    if not fits:
+        yield f"'{claimed.arm}' does not name this detector and pool. If it does in a study, give --study."
 
 
 def _built_in(name: str, shelf: str, filename: str, result: Path, option: str) -> str:
@@ -150,27 +190,3 @@ def _check_same_detector(claimed: Result, detector: Detector, problems: Problems
 
 def _recounted(result: Result) -> Result:
     return result.model_copy(update={"metrics": measure(result.slides)})
-
-
-def _figures(result: Result) -> dict[str, float]:
-    """Every metric and interval, and each fold's clean FP, on which verdicts rest."""
-    figures = {
-        f"{name}{suffix}": number
-        for name, estimate in result.metrics.by_name().items()
-        for suffix, number in (("", estimate.value), (".low", estimate.low), (".high", estimate.high))
-    }
-    for fold in sorted({slide.fold for slide in result.slides}):
-        for region in REGIONS:
-            part, whole = (
-                counts.sum() for counts in clean_fp_counts([s for s in result.slides if s.fold == fold], region)
-            )
-            figures[f"clean_fp.{region} in fold {fold}"] = part / whole if whole else None
-    return {name: number for name, number in figures.items() if number is not None}
-
-
-def _gaps(claimed: Result, found: Result, tolerance: float) -> Iterator[str]:
-    theirs, ours = _figures(claimed), _figures(found)
-    for name in theirs | ours:
-        if name not in theirs or name not in ours or abs(theirs[name] - ours[name]) > tolerance:
-            was, now = (f"{side[name]:.4f}" if name in side else "undefined" for side in (theirs, ours))
-            yield f"{name} is {was} in the file, but {now}"

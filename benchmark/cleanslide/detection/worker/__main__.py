@@ -29,6 +29,21 @@ from .pool import PIXELS, Pool, unwrap
 _Reply = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 
+class _NotNumbers(Exception):
+    pass
+
+
+def _numbers(answer: object) -> np.ndarray:
+    """A copy, since the detector may use its buffer again."""
+    try:
+        array = np.asarray(answer).copy()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise _NotNumbers(f"a {type(answer).__name__} that is no array ({error})") from None
+    if array.dtype.kind not in "biuf":
+        raise _NotNumbers("None" if answer is None else f"a {type(answer).__name__} of {array.dtype}")
+    return array
+
+
 class Worker:
     """Each public method is one call of the harness."""
 
@@ -57,7 +72,7 @@ class Worker:
 
     def encode(self, arrays: dict[str, np.ndarray], name: str) -> _Reply:
         encoder, tiles = getattr(self._detector, f"encode_{name}"), arrays[PIXELS]
-        return {}, {"out": self._in_parts(lambda part: encoder(tiles[part]), len(tiles))}
+        return {}, {"out": self._in_parts(lambda part: _numbers(encoder(tiles[part])), len(tiles))}
 
     def fit(self, arrays: dict[str, np.ndarray], seed: int, checkpoints: str) -> _Reply:
         self._detector.fit(Pool(self._ask, arrays["weights"], Path(checkpoints)), seed)
@@ -74,16 +89,19 @@ class Worker:
         return {}, {}
 
     def score(self, arrays: dict[str, np.ndarray], seeds: list[int]) -> _Reply:
-        def score(part: slice) -> object:
+        def score(part: slice) -> np.ndarray:
             windows = unwrap({name: array[part] for name, array in arrays.items()})
-            return self._detector.score(windows, np.array(seeds[part], np.int64))
+            return _numbers(self._detector.score(windows, np.array(seeds[part], np.int64)))
 
         return {}, {"out": self._in_parts(score, len(seeds))}
 
     def serve(self) -> None:
         while True:
             call, arrays = wire.receive(self._channel)
-            reply, arrays = getattr(self, call.pop("op"))(arrays, **call)
+            try:
+                reply, arrays = getattr(self, call.pop("op"))(arrays, **call)
+            except _NotNumbers as error:
+                reply, arrays = {"instead": str(error)}, {}
             self._check_gpu()
             with self._turn():
                 wire.send(self._channel, {**reply, "op": "done", **_usage()}, arrays)
@@ -137,6 +155,8 @@ def _die_with_the_harness(channel: socket.socket) -> None:
 
 
 def main() -> None:
+    if sys.hexversion < 0x030A0000:
+        sys.exit(f"cleanslide needs Python 3.10 or later here, and this is {sys.version.split()[0]}")
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     faulthandler.enable()

@@ -25,12 +25,12 @@ class Halving:
     def __init__(self) -> None:
         self._size = sys.maxsize
 
-    def __call__(self, function: Callable[[slice], object], length: int) -> np.ndarray:
+    def __call__(self, function: Callable[[slice], np.ndarray], length: int) -> np.ndarray:
         parts, start = [], 0
         while start < length:
             size = min(self._size, length - start)
             try:
-                parts.append(np.array(np.asarray(function(slice(start, start + size)))))  # It may reuse its buffer.
+                parts.append(function(slice(start, start + size)))
                 start += size
                 continue
             except Exception as error:
