@@ -41,11 +41,6 @@ def slurm(*words):
     return subprocess.run(words, capture_output=True, text=True, check=True).stdout
 
 
-def reconfigure():
-    time.sleep(1.1)  # Slurm notices a new configuration by the second in which it was read.
-    slurm("scontrol", "reconfigure")
-
-
 def submissions(cache):
     """How often each task has been submitted."""
     return Counter(key for file in cache.glob("slurm/*/keys.json") for key in json.loads(file.read_text()))
@@ -82,7 +77,8 @@ def stalling(cluster, cohort, warm, tmp_path):
 
 def test_a_study_with_a_lost_shell_and_a_killed_job_ends_as_a_local_run_does(stalling, run, warm, surveyed, tmp_path):
     first, job = stalling()
-    wait_until(lambda: len(submissions(warm)) == 3 * 3 + 6)
+    wait_until(lambda: "Counting" in slurm("squeue", "--format=%k"))
+    time.sleep(1)  # Until the last array's files are in place.
     assert "afterok" in slurm("squeue", "--format=%E")
     first.send_signal(signal.SIGHUP)
     first.wait(30)
@@ -156,16 +152,11 @@ def test_arrays_shrink_to_the_sites_limit_and_the_callers_variables_do_not_hide_
 ):
     monkeypatch.setenv("SBATCH_JOB_NAME", "mine")
     monkeypatch.setenv("SBATCH_PARTITION", "short")
-    slurm_conf = cluster / "slurm.conf"
-    usual = slurm_conf.read_text()
-    slurm_conf.write_text(usual + "MaxArraySize=2\n")
-    reconfigure()
-    try:
-        assert run(write_detector(tmp_path / "dark", DARKNESS), partition="main", **SMALL).results
-    finally:
-        slurm_conf.write_text(usual)
-        reconfigure()
-    assert len([*tmp_path.glob("cache/slurm/*/keys.json")]) == 6
+    assert run(
+        write_detector(tmp_path / "dark", DARKNESS + "    def fit(self, pool, seed): pass"), partition="main", **SMALL
+    ).results
+    sizes = [len(json.loads(file.read_text())) for file in tmp_path.glob("cache/slurm/*/keys.json")]
+    assert (max(sizes), sum(sizes)) == (3, 6 + 3 + 3)  # The six slides' array was over the limit of five.
 
 
 def test_what_sbatch_refuses_is_bad_input(cluster, run):

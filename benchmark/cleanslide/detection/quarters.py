@@ -15,6 +15,8 @@ from cleanslide.detection.detector import Detector
 from cleanslide.detection.machine import THREAD_VARIABLES
 
 _WORKER = Path(__file__).with_name("worker")
+# No other variable of the caller's goes in. An older OpenBLAS is slow on a new processor unless told its kind.
+_TUNING = (*THREAD_VARIABLES, "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _INSIDE = "/cleanslide"
 
 Folders = Mapping[str, tuple[Path, bool]]  # By role: a folder of the cache, and whether it may be written.
@@ -71,7 +73,7 @@ def _contained(
         mounts += _weight_mounts(path, weights[name])
     for name in ("work", "scratch/home"):
         (folder / name).mkdir()
-    variables = variables | {name: value for name, value in os.environ.items() if name in THREAD_VARIABLES}
+    variables = variables | {name: value for name, value in os.environ.items() if name in _TUNING}
     variables |= {"HOME": f"{paths['scratch']}/home", "TMPDIR": f"{paths['scratch']}/tmp", "HF_HUB_OFFLINE": "1"}
     command = [
         *container.command(mounts, folder / "work", gpu=bool(variables["CUDA_VISIBLE_DEVICES"])),

@@ -100,6 +100,8 @@ def dry_run(
         notes = _caveats(entrants)
         if guessed:
             notes.append("Tissue has not been found yet, so tiles and maps are counted as if slides were all tissue.")
+        if shop.options.overlays:
+            notes.append("Overlays come last, with a task and about 1 MB a slide, and are not counted.")
         sizes = _tile_bytes(entrants, shop, notes)
     stages = [stage for plan in (generating, tissue_plan(layouts), detection) for stage in _stages(plan, sizes)]
     return Forecast(stages, cache.root, shutil.disk_usage(cache.root).free, notes)
