@@ -57,6 +57,7 @@ def test_the_demo_finishes_with_texture_offline_and_repeats_the_committed_result
     assert len([*out.glob("overlays/phantom-*.png")]) == 16
     assert all("synthetic" in (out / name).read_text() for name in ("leaderboard.md", "verdicts.md", "verdicts.json"))
     ours, committed = cleanslide.load_results(out), cleanslide.load_results(COMMITTED)
+    committed = committed[committed.arm.isin(ours.arm)].reset_index(drop=True)  # Submitters add arms of their own.
     same = ["arm", "origin", "dataset.digest", "protocol.digest"]
     assert ours[same].equals(committed[same])
     for metric in ("auroc", "clean_fp.entropy", "sensitivity.focus"):

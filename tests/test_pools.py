@@ -108,7 +108,7 @@ def test_blank_slides_and_specks_are_named_and_counted_nowhere(run, own_cohort):
     glass[500:700, 500:700] = np.asarray(Image.open(own_cohort / "s2.png"))[500:700, 500:700]
     Image.fromarray(glass).save(own_cohort / "s2.png")
     result = run("texture", dataset=own_cohort, overlays=True).results[0]
-    assert result.notes == ["No tissue, so in no pool or metric: s0, s2."]
+    assert result.notes == ["No tissue, or too little, so in no pool or metric: s0, s2."]
     assert result.metrics.clean_fp["entropy"].n == 1
 
 

@@ -15,17 +15,20 @@ def having(validation, *outcomes):
     return [check.name for check in validation.checks if check.outcome in outcomes]
 
 
-BUILT_IN = {"texture": ["texture"], "knn": ["knn:resnet18", "knn:dinov2"]}
+UNGATED_PRESETS = {"knn": ["knn:resnet18", "knn:dinov2"]}
 
 
 @pytest.mark.parametrize(
-    "name", [each for name in built_in_names("detectors", "detector.toml") for each in BUILT_IN[name]]
+    "name",
+    [each for name in built_in_names("detectors", "detector.toml") for each in UNGATED_PRESETS.get(name, [name])],
 )
 def test_every_built_in_detector_passes_every_check(validate, name, request):
     if name.startswith("knn"):
         request.getfixturevalue("resnet18")
     validation = validate(name)
-    assert having(validation, "failed", "warning", "skipped") == [], str(validation)
+    assert validation.passed, str(validation)
+    if name.partition(":")[0] in ("knn", "texture"):  # These use the whole contract, and must find ink.
+        assert having(validation, "warning", "skipped") == [], str(validation)
 
 
 def test_anomalibs_patchcore_keeps_the_contract_in_under_60_lines(validate, resnet18):

@@ -51,10 +51,10 @@ def draw_overlay(layout: Layout, flags_by_arm: Iterable[tuple[str, np.ndarray]],
         for contours in outlines.values():
             cv2.drawContours(panel, contours, -1, _TRUTH, 2)
     images = [(caption, Image.fromarray(panel)) for caption, panel in panels]
-    for name, contours in outlines.items():
-        if contours:
-            x, y, width, height = cv2.boundingRect(max(contours, key=cv2.contourArea))
-            _write(images[0][1], (min(max(x + width // 2, 30), size[0] - 30), y + height // 2), name, anchor="mm")
+    for name in (name for name, contours in outlines.items() if contours):
+        inside = np.pad(shown(labels == slide.truth.classes.index(name)), 1)
+        x, y = cv2.minMaxLoc(cv2.distanceTransform(inside, cv2.DIST_L2, 3))[3]  # The deepest point, even of a ring.
+        _write(images[0][1], (min(max(x, 30), size[0] - 30), y), name, anchor="mm")
     state = "clean" if slide.truth.clean else ", ".join(outlines)
     return _sheet(f"{slide.name}, fold {slide.fold}: {state}. Data set: {dataset_label}", images)
 

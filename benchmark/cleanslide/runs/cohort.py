@@ -81,7 +81,7 @@ class Cohort:
         unscored = {name: layout for name, layout in self.layouts.items() if not layout.windows}
         pale = [name for name, layout in unscored.items() if any(map(layout.patches, TISSUE_METHODS))]
         if blank := [name for name in unscored if name not in pale]:
-            yield f"No tissue, so in no pool or metric: {', '.join(blank)}."
+            yield f"No tissue, or too little, so in no pool or metric: {', '.join(blank)}."
         if pale:
             yield f"No window has enough saturation tissue to be scored, so in pools only: {', '.join(pale)}."
         narrow = [
