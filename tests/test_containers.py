@@ -288,3 +288,12 @@ class TestVerify:
         write_detector(tmp_path / "dark", DARKNESS + "\n# edited")
         with pytest.raises(cleanslide.BadInput, match="is not the code"):
             verify()
+
+
+def test_data_in_the_detectors_folder_is_refused_even_with_the_output_there_too(
+    apptainer, image, run, cohort, tmp_path
+):
+    detector = write_detector(tmp_path / "dark", DARKNESS)
+    assert run(detector, image=image, out=detector / "out").results
+    with pytest.raises(cleanslide.BadInput, match=r"slides\.csv: lies in the detector's folder"):
+        run(detector, image=image, out=detector / "out", dataset=shutil.copytree(cohort, detector / "six"))

@@ -71,12 +71,18 @@ def check_hidden(listing: Listing, places: Sequence[Path], entrants: Sequence[En
     # A generated cohort's list is no secret, and in an install it lies among the packages.
     secrets = [path.resolve() for path in (*places, *([] if listing.card.generator else [listing.path, *files]))]
     for detector in (entrant.detector for entrant in entrants):
-        if detector.container:
-            for shown in (*detector.container.host_folders(), *detector.weights.values()):
-                for path in [path for path in secrets if path.is_relative_to(shown.resolve())][:1]:
-                    problems.add(f"{path}: lies in {shown}, which the container can read. Move it elsewhere.")
-            for path in [path for path in secrets if path.is_relative_to(detector.submission.folder)][:1]:
-                if (detector.code / path.relative_to(detector.submission.folder)).exists():
-                    problems.add(
-                        f"{path}: lies in the detector's folder, which the container can read. Move it elsewhere."
-                    )
+        if not detector.container:
+            continue
+        exposed = {
+            str(shown): [path for path in secrets if path.is_relative_to(shown.resolve())]
+            for shown in (*detector.container.host_folders(), *detector.weights.values())
+        }
+        # Only the copy of the folder is mounted, and the output and the cache are left out of that.
+        folder = detector.submission.folder
+        within = [path for path in secrets if path.is_relative_to(folder)]
+        exposed["the detector's folder"] = [
+            path for path in within if (detector.code / path.relative_to(folder)).exists()
+        ]
+        for place, paths in exposed.items():
+            if paths:
+                problems.add(f"{paths[0]}: lies in {place}, which the container can read. Move it elsewhere.")
