@@ -17,7 +17,8 @@ from cleanslide.errors import Problems
 from cleanslide.metrics.measures import measure
 from cleanslide.metrics.result import Result
 from cleanslide.protocol import REGIONS, Protocol
-from cleanslide.slides.dataset import open_dataset, read_listing
+from cleanslide.slides.dataset import open_dataset
+from cleanslide.slides.listing import read_listing
 from cleanslide.slides.reader import Pixels
 from cleanslide.slides.slide import describe_slide
 
@@ -87,7 +88,7 @@ def pixels_of(path, cache, mpp=None, level="exact"):
 
 def dataset_at(folder, cache, **protocol):
     problems = Problems()
-    return open_dataset(read_listing(folder, Path(), problems), Protocol(**protocol), cache, problems)
+    return open_dataset(read_listing(folder, Path(), cache, problems), Protocol(**protocol), cache, problems)
 
 
 def command(*arguments):

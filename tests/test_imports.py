@@ -22,6 +22,8 @@ STAGES = [
     "board",
     "runs",
     "submissions",
+    "cohorts",
+    "fetching",
     "cli",
 ]
 

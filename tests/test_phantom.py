@@ -7,7 +7,7 @@ import pytest
 
 from cleanslide.errors import Problems
 from cleanslide.phantom.cohort import Recipe, draw_slide, read_recipes, write_slide
-from cleanslide.slides.dataset import read_listing
+from cleanslide.slides.listing import read_listing
 from cleanslide.slides.masks import read_mask
 
 CLEAN = Recipe("a", "breast", (), seed=0, width_px=2048, height_px=2048)
@@ -53,7 +53,7 @@ def test_a_slide_is_a_pyramid_with_its_pixel_size_and_airaqcs_colours(tmp_path):
 
 
 def test_the_cohort_is_shaped_like_the_papers(cache):
-    listing, recipes = read_recipes(read_listing("phantom", Path(), Problems()), cache)
+    listing, recipes = read_recipes(read_listing("phantom", Path(), cache, Problems()), cache)
     folds = {
         fold: [r for r, row in zip(recipes, listing.rows, strict=True) if row.fold == fold]
         for fold in ("F1", "F2", "F3", "F4")

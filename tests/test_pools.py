@@ -6,9 +6,9 @@ from PIL import Image
 
 import cleanslide
 from cleanslide.pools.boxes import pool_patches, scoring_windows
-from cleanslide.pools.clear_space import clear_share
 from cleanslide.pools.layout import Layout
-from cleanslide.pools.pool import build_pool
+from cleanslide.pools.looks import clear_share, reduced
+from cleanslide.pools.pool import Picking, build_pool
 from cleanslide.protocol import PoolRule
 from makers import DARKNESS, HEIGHT, WIDTH, dataset_at, write_detector
 
@@ -31,14 +31,16 @@ def test_clear_space_is_measured_after_averaging():
     patch = np.full((1024, 1024, 3), 228, np.uint8)  # 3 x -log10(228 / 255) = 0.146
     patch[:256] = 227  # 0.152
     patch[256:512, ::4] = 100  # Clear in three pixels of four, but not on average.
-    assert clear_share(patch) == 0.5
+    assert clear_share(reduced(patch)) == 0.5
 
 
 def test_balancing_weighs_a_patch_by_its_slides_count():
     def layout(name, count):
         return SimpleNamespace(slide=SimpleNamespace(identity=name), patches=lambda _: ((0, 0),) * count)
 
-    pool = build_pool(PoolRule(tissue="entropy", balance=0.5), [layout("a", 4), layout("b", 16), layout("c", 0)])
+    pool = build_pool(
+        Picking(PoolRule(tissue="entropy", balance=0.5)), [layout("a", 4), layout("b", 16), layout("c", 0)]
+    )
     assert [share.weight for share in pool.shares] == pytest.approx([20 / 6 / 2, 20 / 6 / 4])
 
 

@@ -7,7 +7,7 @@ from cleanslide.slides.slide_list import read_slide_list
 def read(tmp_path, text, encoding="utf-8"):
     (tmp_path / "slides.csv").write_bytes(text.encode(encoding))
     problems = Problems()
-    rows = read_slide_list(tmp_path / "slides.csv", problems)
+    rows = read_slide_list(tmp_path / "slides.csv", tmp_path, problems)
     problems.raise_any()
     return [
         (str(r.slide.relative_to(tmp_path)), r.labelled, r.annotation and r.annotation.name, r.fold, r.mpp)

@@ -84,7 +84,7 @@ def test_a_study_with_a_lost_shell_and_a_killed_job_ends_as_a_local_run_does(sta
     first.wait(30)
     second, _ = stalling()
     # All that does not wait for the stalled fit gets done, and nothing was submitted again meanwhile.
-    wait_until(lambda: [len([*warm.glob(f"{stage}/*/entry.json")]) for stage in ("models", "clear-space")] == [2, 6])
+    wait_until(lambda: [len([*warm.glob(f"{stage}/*/entry.json")]) for stage in ("models", "patches")] == [2, 6])
     time.sleep(2)
     assert set(submissions(warm).values()) == {1}
     slurm("scancel", "--signal=KILL", "--full", job)

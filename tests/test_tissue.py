@@ -59,7 +59,8 @@ def test_the_entropy_scale_depends_on_the_slide_alone():
 def test_bare_glass_has_no_tissue(tmp_path, cache, noise):
     glass = np.random.default_rng(0).normal(240, noise, (300, 300, 3)).clip(0, 255).astype(np.uint8)
     Image.fromarray(cv2.resize(glass, (1200, 1200))).save(tmp_path / "a.png")
-    assert not any(mask.any() for mask in vars(survey_slide(pixels_of(tmp_path / "a.png", cache, mpp=1))).values())
+    survey = survey_slide(pixels_of(tmp_path / "a.png", cache, mpp=1))
+    assert not (survey.saturated | survey.saturated_or_dark | survey.entropy | survey.teal).any()
 
 
 def test_a_small_biopsy_on_a_large_slide_is_found_and_the_glass_is_not(tmp_path, cache):

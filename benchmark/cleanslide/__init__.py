@@ -4,8 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cleanslide.cache.pruning import cache_usage as cache_usage
+    from cleanslide.cohorts.auditing import audit as audit
+    from cleanslide.cohorts.injecting import inject as inject
+    from cleanslide.cohorts.inspection import inspect as inspect
     from cleanslide.errors import BadInput as BadInput
     from cleanslide.errors import TaskFailed as TaskFailed
+    from cleanslide.fetching.fetch import fetch as fetch
     from cleanslide.metrics.files import read_result as read_result
     from cleanslide.metrics.frame import load_results as load_results
     from cleanslide.metrics.result import Result as Result
@@ -31,10 +36,15 @@ _HOMES = {
     "RunFailed": "runs.report",
     "TaskFailed": "errors",
     "Verdict": "verdicts.verdict",
+    "audit": "cohorts.auditing",
     "build": "submissions.images",
+    "cache_usage": "cache.pruning",
     "compare": "verdicts.comparing",
     "demo": "runs.running",
     "dry_run": "runs.forecast",
+    "fetch": "fetching.fetch",
+    "inject": "cohorts.injecting",
+    "inspect": "cohorts.inspection",
     "load_results": "metrics.frame",
     "new": "submissions.scaffold",
     "read_result": "metrics.files",

@@ -1,6 +1,6 @@
 """What can go wrong, as the caller sees it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -37,6 +37,10 @@ class NotFinite(DetectorFailed):
 
 class TaskFailed(Exception):
     """The harness's own work stopped, as when the disk is full."""
+
+
+def some(names: Sequence[str], shown: int = 8) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
 
 
 class Problems:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from cleanslide.userfiles import Strict
 
@@ -32,7 +32,7 @@ MORPHOLOGY_CELLS = 5
 
 _FIXED = {name.lower(): value for name, value in dict(vars()).items() if name.isupper()}
 
-TissueMethod = Literal["saturation", "entropy", "given"]
+TissueMethod = Literal["saturation", "entropy", "given", "grandqc"]
 TISSUE_METHODS: tuple[TissueMethod, ...] = get_args(TissueMethod)
 Region = Literal["entropy", "saturation", "annotator"]
 REGIONS: tuple[Region, ...] = get_args(Region)
@@ -50,6 +50,28 @@ IGNORE = "ignore"  # Not reviewed: in no pool or metric.
 class PoolRule(Strict):
     tissue: TissueMethod
     balance: float = Field(1.0, ge=0, le=1)  # A patch weighs n^(balance - 1), where its slide gives n patches.
+    # "keep"; "colour", by the rule; a reviewed list's file; or "remove", by the data set's list or else the rule.
+    ink: str = "keep"
+    size_of: str | None = None  # Cut at random, in each fold, to that pool's size.
+    seed: int = Field(0, ge=0, lt=2**32)
+
+    @field_validator("ink")
+    @classmethod
+    def _is_a_word_or_a_file(cls, ink: str) -> str:
+        if ink not in ("keep", "colour", "remove") and "." not in ink:
+            raise ValueError("must be 'keep', 'remove', 'colour', or a reviewed list such as 'ink.csv'")
+        return ink
+
+
+PLAIN_POOLS: dict[str, PoolRule] = {method: PoolRule(tissue=method) for method in TISSUE_METHODS if method != "grandqc"}
+PAPER_POOLS = {
+    "original": PoolRule(tissue="saturation"),
+    "original-no-ink": PoolRule(tissue="saturation", ink="remove"),
+    "curated": PoolRule(tissue="entropy", ink="remove"),
+    "curated-balanced": PoolRule(tissue="entropy", ink="remove", balance=0.5),
+    "curated-subsampled": PoolRule(tissue="entropy", ink="remove", size_of="original-no-ink"),
+    "grandqc": PoolRule(tissue="grandqc", ink="remove"),
+}
 
 
 class Protocol(Strict):

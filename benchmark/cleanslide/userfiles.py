@@ -51,6 +51,23 @@ def home_expanded(name: str | Path) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
+def walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """As `os.walk`, without what is hidden, and through links, but into each folder once."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        again = (real := os.path.realpath(parent)) in seen
+        seen.add(real)
+        folders[:] = [] if again else sorted(name for name in folders if name[0] != ".")
+        if not again:
+            yield Path(parent), folders, [name for name in files if name[0] != "."]
+
+
+def check_size(path: Path, limit_bytes: int, kind: str) -> None:
+    with blaming(path):
+        if path.stat().st_size > limit_bytes:
+            raise BadInput(f"{path}: larger than {limit_bytes // 10**6} MB, the limit for {kind}.")
+
+
 def read_text(path: Path) -> str:
     with blaming(path):
         return path.read_text(encoding="utf-8-sig")

@@ -31,6 +31,8 @@ def leaderboard(results: Sequence[Result]) -> str:
     """Of results that share a data set and a protocol."""
     first = results[0]
     clean = sum(slide.clean for slide in first.slides)
+    fit_on = next((result.pool.dataset for result in results if result.pool.dataset), None)
+    design = f"Fitted on {escape(fit_on.label)}" if fit_on else f"Folds: {len(first.folds)}"
     details = [
         by_type(results, "sensitivity_at_5pct_fp", "Sensitivity at 5% FP"),
         by_type(results, "sensitivity", "Sensitivity under the threshold rule"),
@@ -44,7 +46,7 @@ def leaderboard(results: Sequence[Result]) -> str:
         "Ranked by sensitivity at 5% false positives, averaged over artifact types. Clean FP is the share of "
         "the entropy region that the threshold rule flags on clean slides: lower is better. "
         "Brackets hold 95% intervals over cases.",
-        f"Slides: {len(first.slides)}. Clean slides: {clean}. Folds: {len(first.folds)}. "
+        f"Slides: {len(first.slides)}. Clean slides: {clean}. {design}. "
         f"Data set `{escape(first.dataset.digest[:12])}`, protocol `{escape(first.protocol.digest[:12])}`.",
         _bullets(remarks(results)),
         *(f"## {table.title}\n\n{_table(table)}" for table in details),

@@ -56,12 +56,17 @@ def by_type(results: Sequence[Result], metric: str, title: str) -> Table:
     return Table(title, ["Arm", "Seed", *types], rows)
 
 
+def _pool_name(result: Result) -> str:
+    how = {"colour": " (ink by colour)", "reviewed": " (ink reviewed)", None: ""}
+    return result.pool.name + how[result.pool.ink]
+
+
 def entries(results: Sequence[Result]) -> Table:
     rows = []
     for _, result in ranked(results):
         whole = result.pool.whole
         pool = [str(whole.patches), f"{whole.clear_space:.3f}"] if whole else [UNDEFINED] * 2
-        rows.append([*_names(result), result.detector.label, result.pool.name, *pool, result.provenance.runtime])
+        rows.append([*_names(result), result.detector.label, _pool_name(result), *pool, result.provenance.runtime])
     return Table("Detectors and pools", ["Arm", "Seed", "Detector", "Pool", "Patches", "Clear space", "Run as"], rows)
 
 

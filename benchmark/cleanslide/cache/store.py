@@ -1,5 +1,6 @@
 """Entries on disk: each is a folder that is either whole or absent."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -7,7 +8,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,11 @@ from cleanslide.userfiles import blaming
 
 # A folder that holds this file is the harness's own, and so no part of a detector that it lies in.
 MARKER = ".cleanslide"
+DOWNLOADS = "downloads"
+_IN_USE = "in-use.lock"
 _INDEX = "entry.json"
 _SETTLED_NS = 2_000_000_000
+_DATE_SLACK_S = 3600
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -38,6 +42,12 @@ def write_atomically(path: Path, content: bytes) -> None:
 def _flush(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
+
+
+def stamps_of(files: Sequence[Path]) -> list[tuple[str, int, int, int, int]]:
+    """What changes when a file does. No tool can set ctime back, as `cp -p` and rsync do with mtime."""
+    stats = ((str(file.absolute()), file.stat()) for file in files)
+    return [(name, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
 
 
 def lock(path: Path) -> FileLock:
@@ -71,9 +81,14 @@ class Entry:
     def done(self) -> bool:
         # Clusters purge scratch space file by file, so a folder that is there may not be whole.
         try:
-            return all((self.path / name).stat().st_size == size for name, size in self._index()["sizes"].items())
+            whole = all((self.path / name).stat().st_size == size for name, size in self._index()["sizes"].items())
         except (OSError, ValueError):
             return False
+        # Pruning goes by the folder's date. In a shared cache, it may be another user's to set.
+        with suppress(OSError):
+            if whole and time.time() - self.path.stat().st_mtime > _DATE_SLACK_S:
+                os.utime(self.path)
+        return whole
 
     def _index(self) -> dict[str, Any]:
         return json.loads((self.path / _INDEX).read_bytes())
@@ -145,18 +160,27 @@ class Cache:
 
         Of one file, it is the SHA-256.
         """
-        stats = [file.stat() for file in files]
-        # No tool can set ctime back, as `cp -p` and rsync do with mtime.
-        stamps = [
-            (str(file.absolute()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-            for file, stat in zip(files, stats, strict=True)
-        ]
-        memo = self.root / "digests" / digest(stamps)
+        return self.remembered(
+            files, "sha256", lambda: file_digest(files[0]) if len(files) == 1 else digest([*map(file_digest, files)])
+        )
+
+    def remembered(self, files: Sequence[Path], kind: str, compute: Callable[[], str]) -> str:
+        memo = self.root / "digests" / digest(kind, stamps_of(files))
         if memo.exists():
             return memo.read_text()
         # A second write within one tick of the file system's clock would leave the same stamp.
-        settled = all(time.time_ns() - stat.st_ctime_ns > _SETTLED_NS for stat in stats)
-        found = file_digest(files[0]) if len(files) == 1 else digest([file_digest(file) for file in files])
+        settled = all(time.time_ns() - file.stat().st_ctime_ns > _SETTLED_NS for file in files)
+        found = compute()
         if settled:
             write_atomically(memo, found.encode())
         return found
+
+    @contextmanager
+    def in_use(self, alone: bool = False) -> Iterator[None]:
+        """Runs share the cache, and pruning needs it alone: it raises BlockingIOError rather than wait."""
+        path = self.root / _IN_USE
+        if not path.exists():
+            path.touch()
+        with path.open("r+b" if alone else "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            yield

@@ -1,16 +1,22 @@
 """The arguments and options that several commands share."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
 from cleanslide.errors import BadInput
 
+Answer = TypeVar("Answer")
+
 Study = Annotated[str | None, Argument(metavar="[STUDY]", help="A built-in study's name, or the path of a study.toml.")]
 StudyOption = Annotated[str | None, Option("--study", metavar="STUDY", help="The study whose terms apply.")]
-Dataset = Annotated[str | None, Option(metavar="D", help="A built-in data set, or a folder with slides.csv.")]
+_DATASET = "A built-in data set, or a folder with slides.csv."
+Dataset = Annotated[str | None, Option(metavar="D", help=_DATASET)]
+DatasetArgument = Annotated[str, Argument(metavar="D", help=_DATASET)]
+FitOn = Annotated[str | None, Option(metavar="D", help="Fit on this data set, and score all of --dataset with it.")]
 _DETECTOR = "A built-in detector or a folder; X:PRESET picks a preset."
 Detector = Annotated[str, Argument(metavar="X", help=_DETECTOR)]
 DetectorOption = Annotated[str | None, Option(metavar="X", help=_DETECTOR)]
@@ -40,6 +46,13 @@ Partition = Annotated[str | None, Option(metavar="NAME", help="Slurm: the partit
 Time = Annotated[str | None, Option(metavar="MINUTES|HH:MM:SS", help="Slurm: each job's time.  [default: 240]")]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="Slurm: each job's memory.  [default: 16G]")]
 Cpus = Annotated[int | None, Option(metavar="N", help="Slurm: each job's cores.  [default: 4]")]
+
+
+def with_progress(call: Callable[..., Answer], arguments: dict[str, Any]) -> Answer:
+    from cleanslide.cli.progress import progress_bars
+
+    with progress_bars() as progress:
+        return call(**arguments, progress=progress)
 
 
 def params_of(settings: list[str] | None) -> dict[str, Any]:

@@ -5,16 +5,15 @@ import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import cleanslide
 from cleanslide.cli import arguments as a
+from cleanslide.cli import data
 from cleanslide.errors import BadInput, DetectorFailed, TaskFailed
-
-Answer = TypeVar("Answer")
 
 app = typer.Typer(
     help="A fixed benchmark for artifact detectors in digital pathology.",
@@ -38,10 +37,11 @@ def run(
     out: a.Out,
     study: a.Study = None,
     dataset: a.Dataset = None,
+    fit_on: a.FitOn = None,
     detector: a.DetectorOption = None,
     pools: Annotated[
         list[str] | None,
-        Option("--pool", metavar="P", help="saturation, entropy, given, or a study's pool. Repeatable."),
+        Option("--pool", metavar="P", help="A tissue method, a pool of the paper, or a study's. Repeatable."),
     ] = None,
     seeds: Annotated[
         list[int] | None, Option("--seed", metavar="N", help="Repeatable.  [default: the study's, or 42]")
@@ -68,7 +68,7 @@ def run(
     if arguments.pop("dry_run"):
         from cleanslide.cli.terminal import print_forecast
 
-        print_forecast(_with_progress(cleanslide.dry_run, arguments))
+        print_forecast(a.with_progress(cleanslide.dry_run, arguments))
     else:
         _show_run(cleanslide.run, arguments)
 
@@ -132,7 +132,7 @@ def build(
     ] = None,
 ) -> None:
     """Build a detector's image, and print its path."""
-    print(_with_progress(cleanslide.build, locals()))
+    print(a.with_progress(cleanslide.build, locals()))
 
 
 @app.command()
@@ -141,6 +141,7 @@ def verify(
     detector: a.DetectorOption = None,
     study: a.StudyOption = None,
     dataset: a.Dataset = None,
+    fit_on: a.FitOn = None,
     weights: Annotated[list[str] | None, Option("--set", metavar="NAME=PATH", help="A local copy of weights.")] = None,
     tolerance: Annotated[float, Option(metavar="T", help="How far any figure may differ.")] = 0.005,
     image: a.Image = None,
@@ -160,18 +161,15 @@ def verify(
     _show_check(cleanslide.verify, locals() | {"weights": a.params_of(weights)})
 
 
-def _with_progress(call: Callable[..., Answer], arguments: dict[str, Any]) -> Answer:
-    from cleanslide.cli.terminal import progress_bars
-
-    with progress_bars() as progress:
-        return call(**arguments, progress=progress)
+for command in (data.fetch, data.inspect, data.audit, data.inject, data.cache):
+    app.command()(command)
 
 
 def _show_run(call: Callable[..., "cleanslide.Report"], arguments: dict[str, Any]) -> None:
     from cleanslide.cli.terminal import print_report
 
     try:
-        print_report(_with_progress(call, arguments))
+        print_report(a.with_progress(call, arguments))
     except cleanslide.RunFailed as failed:
         print_report(failed.report)
         print(failed, file=sys.stderr)
@@ -179,7 +177,7 @@ def _show_run(call: Callable[..., "cleanslide.Report"], arguments: dict[str, Any
 
 
 def _show_check(call: Callable[..., object], arguments: dict[str, Any]) -> None:
-    outcome = _with_progress(call, arguments)
+    outcome = a.with_progress(call, arguments)
     print(outcome)
     raise typer.Exit(0 if outcome else 1)
 

@@ -1,74 +1,107 @@
-"""Shows a run's progress and its report in a terminal."""
+"""Shows reports in a terminal."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import BarColumn, MofNCompleteColumn, TaskID, TextColumn, TimeElapsedColumn
-from rich.progress import Progress as Bars
 from rich.table import Column, Table
 
-from cleanslide.board.table import headline, remarks
-from cleanslide.runs.forecast import Forecast
-from cleanslide.runs.plan import Progress
-from cleanslide.runs.report import Report
+if TYPE_CHECKING:
+    from cleanslide.cache.pruning import CacheUsage
+    from cleanslide.cohorts.auditing import Audit
+    from cleanslide.cohorts.inspection import Inspection
+    from cleanslide.runs.forecast import Forecast
+    from cleanslide.runs.report import Report
+
+_WORDS = ("Arm", "Stage", "Slide", "Label", "From", "Annotated", "Method", "Part", "Holds")
 
 
-@contextmanager
-def progress_bars() -> Iterator[Progress]:
-    """Bars in a terminal; in a log, a line as each stage begins, and the bars at the end."""
-    console = Console(stderr=True, markup=False, highlight=False)
-    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    bars = Bars(*columns, console=console)
-    shown: dict[str, TaskID] = {}
-
-    def update(stage: str, done: float, total: int) -> None:
-        if stage not in shown:
-            bars.start()
-            shown[stage] = bars.add_task(stage, total=total)
-            if not console.is_terminal:
-                console.print(f"{stage}: {total} to do")
-        bars.update(shown[stage], completed=done)
-
-    try:
-        yield update
-    finally:
-        if shown:
-            bars.stop()
+def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    columns = (Column(name, overflow="fold", justify="left" if name in _WORDS else "right") for name in header)
+    table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
+    for row in rows:
+        table.add_row(*map(str, row))
+    Console(markup=False, highlight=False, emoji=False).print(table)
 
 
-def print_report(report: Report) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+def _print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"Note: {note}")
+
+
+def print_report(report: "Report") -> None:
+    from cleanslide.board.table import headline, remarks
+
     if report.results:
-        source = headline(report.results, intervals=False)
-        columns = (
-            Column(name, overflow="fold", justify="left" if name == "Arm" else "right") for name in source.header
-        )
-        table = Table(
-            *columns, title=source.title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=0
-        )
-        for row in source.rows:
-            table.add_row(*row)
-        console.print(table)
+        table = headline(report.results, intervals=False)
+        _print_table(table.header, table.rows, table.title)
     for verdict in report.verdicts:
-        console.print(f"{verdict}\n", soft_wrap=True)
-    for note in [*(remarks(report.results) if report.results else ()), *report.notes]:
-        console.print(f"Note: {note}", soft_wrap=True)
+        print(f"{verdict}\n")
+    _print_notes([*(remarks(report.results) if report.results else ()), *report.notes])
     for what, path in report.written.items():
-        console.print(f"{what.capitalize()}: {path}", soft_wrap=True)
+        print(f"{what.capitalize()}: {path}")
 
 
-def print_forecast(forecast: Forecast) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    columns = (Column(name, justify="right") for name in ("Tasks", "Cached", "To run", "On a GPU", "Disk"))
-    table = Table("Stage", *columns, box=box.SIMPLE_HEAD, pad_edge=False)
-    for each in forecast.stages:
-        counts = each.tasks, each.cached, each.tasks - each.cached, each.on_gpu
-        table.add_row(each.stage, *map(str, counts), decimal(each.disk_bytes))
-    console.print(table)
-    disk = (
+def print_forecast(forecast: "Forecast") -> None:
+    rows = [
+        (each.stage, each.tasks, each.cached, each.tasks - each.cached, each.on_gpu, decimal(each.disk_bytes))
+        for each in forecast.stages
+    ]
+    _print_table(("Stage", "Tasks", "Cached", "To run", "On a GPU", "Disk"), rows)
+    print(
         f"About {decimal(forecast.disk_bytes)} more in {forecast.cache}, where {decimal(forecast.free_bytes)} are free."
     )
-    console.print("\n".join([disk, *forecast.notes, "Nothing was run or submitted."]), soft_wrap=True)
+    print(*forecast.notes, "Nothing was run or submitted.", sep="\n")
+
+
+def print_inspection(inspection: "Inspection") -> None:
+    rows: list[Sequence[object]] = []
+    for slide in inspection.slides:
+        if not (found := slide.measures):
+            rows.append((slide.name, "unread"))
+            continue
+        areas = "\n".join(
+            f"{name} {area.mm2:.3f}" + ("" if area.outside is None else f" ({area.outside:.0%})")
+            for name, area in found.classes.items()
+        )
+        source = found.mpp_source.removeprefix("the ")
+        rows.append(
+            (slide.name, found.label, f"{found.mpp:.4g}", source, found.level, f"{found.tissue_mm2:.2f}", areas)
+        )
+    _print_table(("Slide", "Label", "µm/px", "From", "Level", "Tissue", "Annotated"), rows)
+    print("Areas are in mm². In brackets is the share that lies outside the scored region.")
+    _print_notes([*inspection.notes, *(f"{slide.name}: {note}" for slide in inspection.slides for note in slide.notes)])
+    print(f"Thumbnails: {inspection.page}")
+
+
+def print_audit(audit: "Audit") -> None:
+    def figure(value: float | None) -> str:
+        return "-" if value is None else f"{value:.3f}"
+
+    rows = [
+        (
+            each.method,
+            each.patches,
+            figure(each.clear_space),
+            each.inky,
+            each.left_out,
+            figure(each.left_out_clear_within),
+        )
+        for each in audit.methods
+    ]
+    _print_table(("Method", "Patches", "Clear space", "Likely ink", "Left out", "Clear within them"), rows)
+    print(*audit.findings, sep="\n")
+    _print_notes(audit.notes)
+    print(f"Maps, samples and shares by slide: {audit.page}\nInk review: {audit.ink_page}")
+
+
+def print_usage(usage: "CacheUsage") -> None:
+    rows = [
+        (each.part, each.holds, each.entries, decimal(each.bytes), decimal(each.pruned_bytes)) for each in usage.parts
+    ]
+    _print_table(("Part", "Holds", "Entries", "Size", "Removed" if usage.pruned else "Prunable"), rows)
+    size, pruned = sum(each.bytes for each in usage.parts), sum(each.pruned_bytes for each in usage.parts)
+    print(f"{usage.path} holds {decimal(size - pruned * usage.pruned)}. Free on its disk: {decimal(usage.free_bytes)}.")
+    print(f"Removed {decimal(pruned)}." if usage.pruned else f"With --prune, {decimal(pruned)} would be removed.")

@@ -1,6 +1,5 @@
 """Maps and masks that another tool made."""
 
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from cleanslide.errors import BadInput, Problems
 from cleanslide.maps.scoring import MAP_FILE
 from cleanslide.protocol import Output
 from cleanslide.slides import grid
+from cleanslide.slides.listing import plain_name
 from cleanslide.slides.masks import read_binary_mask
 from cleanslide.slides.slide import Slide
 from cleanslide.userfiles import blaming
@@ -25,10 +25,10 @@ def find_maps(folder: Path, names: Sequence[str], problems: Problems) -> dict[st
         files = sorted(file for file in folder.iterdir() if file.suffix.lower() in _OUTPUTS)
     by_stem: dict[str, list[Path]] = {}
     for file in files:
-        by_stem.setdefault(_plain(file.stem), []).append(file)
+        by_stem.setdefault(plain_name(file.stem), []).append(file)
     found = {}
     for name in names:
-        match by_stem.get(_plain(name), []):
+        match by_stem.get(plain_name(name), []):
             case [file]:
                 found[name] = file
             case []:
@@ -38,10 +38,6 @@ def find_maps(folder: Path, names: Sequence[str], problems: Problems) -> dict[st
     if len({output_of(file) for file in found.values()}) > 1:
         problems.add(f"{folder}: mixes score maps (.npy) and masks (.png). One result is of one kind.")
     return found
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()  # macOS may store an accent apart from its letter.
 
 
 def output_of(file: Path) -> Output:

@@ -30,6 +30,8 @@ def forced_folds(slides: Sequence[SlideCounts], output: Output) -> list[str]:
 
 
 def remarks_on(metrics: Metrics, slides: Sequence[SlideCounts], output: Output) -> Iterator[str]:
+    if not any(slide.clean and slide.windows for slide in slides):
+        yield "No clean slide has tissue, so clean FP is undefined."
     if missed := [slide.name for slide in slides if slide.windows and not slide.clean and not _annotated(slide)]:
         yield f"The annotation misses all scored tissue, so adds nothing to sensitivity: {', '.join(missed)}."
     yield from forced_folds(slides, output)

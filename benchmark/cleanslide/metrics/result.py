@@ -54,14 +54,24 @@ class DetectorRecord(Strict):
 class PoolSize(Strict):
     patches: int
     clear_space: float
+    inked: int = Field(0, description="Patches that were left out for their ink.")
 
 
 class PoolRecord(Strict):
     name: str = Field(description="'none' for supplied maps.")
     tissue: TissueMethod | None = None
     balance: float | None = None
+    ink: Literal["reviewed", "colour"] | None = Field(None, description="How ink was kept out. Null if it was not.")
+    size_of: str | None = Field(None, description="The pool to whose size it was cut.")
+    inputs: str | None = Field(None, description="A digest of the ink list, GrandQC masks and cut that picked it.")
+    dataset: DatasetRecord | None = Field(None, description="What it was taken from, if not the other folds.")
     folds: dict[str, PoolSize] = Field({}, description="What each fold was fitted on. Empty where nothing was fitted.")
     whole: PoolSize | None = Field(None, description="The pool of all the slides.")
+
+    @property
+    def terms(self) -> tuple[object, ...]:
+        """Two pools of one data set and protocol hold the same patches if these agree."""
+        return self.tissue, self.balance, self.ink, self.inputs
 
 
 class Hardware(Strict):

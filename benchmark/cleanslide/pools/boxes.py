@@ -27,6 +27,13 @@ def scoring_windows(tissue: np.ndarray) -> list[Corner]:
     return [(x, y) for y in rows for x in columns if _share(tissue, (x, y)) >= WINDOW_MIN_TISSUE]
 
 
+def covered_by(windows: list[Corner], grid: tuple[int, int]) -> np.ndarray:
+    covered = np.zeros(grid, bool)
+    for window in windows:
+        covered[cells_of(window)] = True
+    return covered
+
+
 def pool_patches(tissue: np.ndarray, marked: np.ndarray) -> list[Corner]:
     rows, columns = (range(0, cells * CELL_PX - WINDOW_PX + 1, POOL_STRIDE_PX) for cells in tissue.shape)
     candidates = [(x, y) for y in rows for x in columns if not marked[cells_of((x, y))].any()]

@@ -7,7 +7,7 @@ import numpy as np
 
 from cleanslide.cache.digests import code_digest
 from cleanslide.cache.store import Cache, Draft, Entry
-from cleanslide.pools.boxes import cells_of, pool_patches, scoring_windows
+from cleanslide.pools.boxes import covered_by, pool_patches, scoring_windows
 from cleanslide.protocol import TissueMethod
 from cleanslide.slides.dataset import LabelledSlide
 from cleanslide.slides.reader import Corner
@@ -23,11 +23,14 @@ class Layout:
     slide: LabelledSlide
     survey: Entry
     entry: Entry
+    looks: Entry
 
     @classmethod
     def of(cls, slide: LabelledSlide, cache: Cache) -> "Layout":
         survey = survey_entry(slide.pixels, cache)
-        return cls(slide, survey, cache.entry("layout", code_digest("pools"), survey.key, slide.truth.entry.key))
+        masks = slide.truth.entry.key, slide.grandqc and slide.grandqc.entry.key
+        entry = cache.entry("layout", code_digest("pools"), survey.key, masks)
+        return cls(slide, survey, entry, cache.entry("patches", entry.key))
 
     @cached_property
     def _corners(self) -> dict[str, tuple[Corner, ...]]:
@@ -44,21 +47,27 @@ class Layout:
         with np.load(self.entry.path / "regions.npz") as regions:
             return regions[name]
 
+    def tissue_by_method(self, survey: Survey) -> dict[TissueMethod, np.ndarray]:
+        mask = self.slide.grandqc
+        return {
+            "saturation": survey.saturated,
+            "entropy": survey.entropy,
+            "given": self.slide.truth.tissue(),
+            "grandqc": mask.tissue() if mask else survey.entropy,
+        }
+
     def make(self, draft: Draft) -> None:
         survey = Survey.load(self.survey.ensure(lambda draft: survey_slide(self.slide.pixels).save(draft.path)))
         truth = self.slide.truth
-        given, marked = truth.tissue(), truth.touched()
+        masks, marked = self.tissue_by_method(survey), truth.touched()
         windows = draft.facts["windows"] = scoring_windows(survey.saturated_or_dark)
-        for method, tissue in (("saturation", survey.saturated), ("entropy", survey.entropy), ("given", given)):
+        for method, tissue in masks.items():
             draft.facts[method] = pool_patches(tissue, marked)
-        covered = np.zeros(given.shape, bool)
-        for window in windows:
-            covered[cells_of(window)] = True
-        covered &= truth.reviewed()
+        covered = covered_by(windows, marked.shape) & truth.reviewed()
         np.savez_compressed(
             draft.path / "regions.npz",
             entropy=covered & survey.entropy & ~survey.teal,
             saturation=covered & survey.saturated_or_dark,
-            annotator=covered & given,
+            annotator=covered & masks["given"],
             either=covered & (survey.entropy | survey.saturated_or_dark),
         )

@@ -12,7 +12,7 @@ from cleanslide.runs.options import Workshop
 from cleanslide.runs.plan import Plan
 from cleanslide.runs.planning import Entrant, trial_goal
 from cleanslide.runs.tasks import Probe
-from cleanslide.slides.dataset import Listing
+from cleanslide.slides.listing import Listing
 
 
 def settle_all(
@@ -52,24 +52,18 @@ def admit(
     )
 
 
-def check_pools(listing: Listing, entrants: Sequence[Entrant], problems: Problems) -> None:
-    """Finds the empty pools that the slide list alone shows."""
+def check_folds(listing: Listing, problems: Problems) -> None:
     rows = [row for row in listing.rows if row.labelled]
-    fitted = [entrant.arm for entrant in entrants if entrant.abilities.fits]
-    if listing.card.generator or not fitted or not rows:
-        return
-    if len({row.fold or row.case or row.slide for row in rows}) < 2:
+    if len({row.fold or row.case or row.slide for row in rows}) == 1:
         problems.add(f"{listing.path}: all slides are of one fold or case, so its pool is empty. Fitting needs two.")
-    lacking = [row.slide.name for row in rows if not row.tissue]
-    for pool in {arm.pool for arm in fitted if arm.rule.tissue == "given" and lacking}:
-        problems.add(f"{listing.path}: the pool '{pool}' needs a mask in the column 'tissue' for {', '.join(lacking)}.")
 
 
 def check_hidden(listing: Listing, places: Sequence[Path], entrants: Sequence[Entrant], problems: Problems) -> None:
     """Nothing that holds answers may lie inside what a container is shown."""
-    files = [path for row in listing.rows for path in (row.slide, row.annotation, row.tissue) if path]
-    # A generated cohort's list is no secret, and in an install it lies among the packages.
-    secrets = [path.resolve() for path in (*places, *([] if listing.card.generator else [listing.path, *files]))]
+    files = [path for row in listing.rows for path in (*row.files(), row.grandqc) if path]
+    # A built-in list holds no answers, and in an install it lies among the packages.
+    files += [listing.path] if listing.home == listing.path.parent else []
+    secrets = [path.resolve() for path in (*places, *([] if listing.card.generator else files))]
     for detector in (entrant.detector for entrant in entrants):
         if not detector.container:
             continue

@@ -31,6 +31,10 @@ class Lineup:
     comparisons: list[Comparison]
     label: str | None = None  # For anything but a study's own arms, all of them, on its own seeds.
 
+    @property
+    def trials(self) -> list[tuple[str, int]]:
+        return [(arm.name, seed) for arm in self.arms for seed in arm.seeds]
+
     def keeping(self, arms: Sequence[Arm]) -> "Lineup":
         names = {arm.name for arm in arms}
         comparisons = [each for each in self.comparisons if {each.baseline, each.candidate} <= names]

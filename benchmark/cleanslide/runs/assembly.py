@@ -3,24 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cleanslide.cache.store import Cache
 from cleanslide.counts.judging import Judgement
 from cleanslide.detection.cost import combined
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.machine import harness_versions
 from cleanslide.metrics.measures import measure
 from cleanslide.metrics.remarks import incompleteness, remarks_on
-from cleanslide.metrics.result import DetectorRecord, PoolRecord, PoolSize, Provenance, Result
-from cleanslide.pools.clear_space import clear_space_entry
-from cleanslide.pools.pool import Pool, build_pool
+from cleanslide.metrics.result import DetectorRecord, PoolRecord, Provenance, Result
 from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.planning import Trial
+from cleanslide.runs.pooling import pool_notes, pool_record
 
 
-def trial_result(trial: Trial, cohort: Cohort, cache: Cache) -> Result:
+def trial_result(trial: Trial, cohort: Cohort) -> Result:
     arm, detector = trial.entrant.arm, trial.entrant.detector
     precision = str(detector.params.get("precision") or detector.manifest.precision or "") or None
-    records = _detector_record(detector), _pool_record(trial, cohort, cache)
+    records = _detector_record(detector), pool_record(arm.pool, trial.picking, trial.pools, cohort)
     provenance: dict[str, Any] = {"runtime": "process", "precision": precision}
     if container := detector.container:
         provenance |= {
@@ -29,7 +27,8 @@ def trial_result(trial: Trial, cohort: Cohort, cache: Cache) -> Result:
             "image_digest": container.digest,
             "host_python": container.host_python,
         }
-    return assemble(arm.name, *records, trial.seed, trial.judgements, cohort, **provenance)
+    notes = [*pool_notes(trial.picking, trial.pools, cohort)]
+    return assemble(arm.name, *records, trial.seed, trial.judgements, cohort, notes, **provenance)
 
 
 def assemble(
@@ -39,6 +38,7 @@ def assemble(
     seed: int | None,
     judgements: Sequence[Judgement],
     cohort: Cohort,
+    notes: Sequence[str] = (),
     **provenance: Any,
 ) -> Result:
     rules, by_fold, costs = zip(*(judgement.records() for judgement in judgements), strict=True)
@@ -54,7 +54,7 @@ def assemble(
         pool=pool,
         seed=seed,
         incomplete=incompleteness(slides),
-        notes=[*cohort.notes(), *remarks_on(metrics, slides, detector.output)],
+        notes=[*cohort.notes(), *notes, *remarks_on(metrics, slides, detector.output)],
         metrics=metrics,
         folds=list(rules),
         slides=slides,
@@ -80,19 +80,3 @@ def _detector_record(detector: Detector) -> DetectorRecord:
         weights=detector.weight_digests,
         training_data=manifest.training_data if training_data is None else training_data,
     )
-
-
-def _pool_record(trial: Trial, cohort: Cohort, cache: Cache) -> PoolRecord:
-    arm = trial.entrant.arm
-    if not trial.pools:
-        return PoolRecord(name=arm.pool, **arm.rule.model_dump())
-    clear = {name: clear_space_entry(layout, cache).facts[arm.rule.tissue] for name, layout in cohort.layouts.items()}
-
-    def size(pool: Pool) -> PoolSize:
-        return PoolSize(
-            patches=pool.size, clear_space=sum(clear[share.slide.name] for share in pool.shares) / pool.size
-        )
-
-    whole = build_pool(arm.rule, list(cohort.layouts.values()))
-    folds = {fold: size(pool) for fold, pool in trial.pools.items()}
-    return PoolRecord(name=arm.pool, **arm.rule.model_dump(), folds=folds, whole=size(whole))

@@ -1,7 +1,7 @@
 """A data set with its slides made, checked and laid out: where `run` and `score` both begin."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache
@@ -10,9 +10,16 @@ from cleanslide.metrics.result import DatasetRecord, ProtocolRecord
 from cleanslide.phantom.cohort import Recipe, read_recipes
 from cleanslide.pools.layout import Layout
 from cleanslide.protocol import TISSUE_METHODS, WINDOW_PX, Protocol
+from cleanslide.runs.disk import check_disk
+from cleanslide.runs.options import Workshop
 from cleanslide.runs.plan import Executor, Plan
-from cleanslide.runs.tasks import FindTissue, Generate
-from cleanslide.slides.dataset import Dataset, Listing, open_dataset
+from cleanslide.runs.tasks import FindTissue, Generate, MeasurePool, OpenSlide
+from cleanslide.slides.dataset import Dataset, check_apart, open_dataset
+from cleanslide.slides.listing import Listing, read_listing
+from cleanslide.verdicts.study import Study
+
+TEST_FOLD = "test"
+_WORTH_WORKERS_BYTES = 500_000_000
 
 
 def complete(executor: Executor, plan: Plan) -> None:
@@ -36,32 +43,70 @@ def generation_plan(recipes: Sequence[Recipe], cache: Cache) -> Plan:
     return plan
 
 
-def tissue_plan(layouts: Mapping[str, Layout]) -> Plan:
-    plan = Plan()
-    for name, layout in layouts.items():
-        plan.add(FindTissue(layout.entry, layout), goal=name)
-    return plan
+def generated(listing: Listing, shop: Workshop, problems: Problems) -> Listing:
+    """The listing, with its slides made if it is a generated cohort's."""
+    listing, recipes = read_recipes(listing, shop.cache)
+    if recipes:
+        problems.raise_any()
+        check_disk(plan := generation_plan(recipes, shop.cache), shop)
+        complete(shop.executor, plan)
+    return listing
+
+
+@dataclass(frozen=True)
+class Listings:
+    """A study's data: what is scored and, unless that is cross-validated, what is fitted on."""
+
+    scored: Listing
+    fit_on: Listing | None
+
+    @classmethod
+    def read(cls, study: Study, shop: Workshop, problems: Problems) -> "Listings":
+        fit_on = None
+        with problems.gather():
+            if study.design.fit_on:
+                fit_on = read_listing(study.design.fit_on, study.folder, shop.store, problems)
+        return cls(read_listing(study.design.dataset, study.folder, shop.store, problems), fit_on)
+
+    def __iter__(self) -> Iterator[Listing]:
+        return filter(None, (self.scored, self.fit_on))
 
 
 @dataclass(frozen=True)
 class Cohort:
+    listing: Listing
     dataset: Dataset
     protocol: Protocol
-    layouts: dict[str, Layout]
+    layouts: Mapping[str, Layout]
+    fit_on: "Cohort | None" = None
 
     @classmethod
-    def open(
-        cls, listing: Listing, protocol: Protocol, cache: Cache, executor: Executor, problems: Problems
-    ) -> "Cohort":
-        listing, recipes = read_recipes(listing, cache)
-        if recipes:
-            problems.raise_any()
-            complete(executor, generation_plan(recipes, cache))
-        dataset = open_dataset(listing, protocol, cache, problems)
-        return cls(dataset, protocol, {slide.name: Layout.of(slide, cache) for slide in dataset.slides})
+    def of(cls, listing: Listing, dataset: Dataset, protocol: Protocol, cache: Cache) -> "Cohort":
+        protocol = protocol.model_copy(update={"level": listing.card.level or protocol.level})
+        return cls(listing, dataset, protocol, {slide.name: Layout.of(slide, cache) for slide in dataset.slides})
 
-    def lay_out(self, executor: Executor) -> None:
-        complete(executor, tissue_plan(self.layouts))
+    @property
+    def pooled(self) -> "Cohort":
+        """Where the pools come from."""
+        return self.fit_on or self
+
+    def training(self, fold: str) -> list[Layout]:
+        return [layout for layout in self.pooled.layouts.values() if self.fit_on or layout.slide.fold != fold]
+
+    def held_out(self, fold: str) -> list[Layout]:
+        return [layout for layout in self.layouts.values() if layout.slide.fold == fold]
+
+    def layout_plan(self, with_pools: bool) -> Plan:
+        plan = Plan()
+        for name, layout in self.layouts.items():
+            plan.add(FindTissue(layout.entry, layout), goal=name)
+        for name, layout in self.pooled.layouts.items() if with_pools else ():
+            plan.add(MeasurePool(layout.looks, layout), [plan.add(FindTissue(layout.entry, layout), goal=name)], name)
+        return plan
+
+    def lay_out(self, shop: Workshop, with_pools: bool) -> None:
+        check_disk(plan := self.layout_plan(with_pools), shop)
+        complete(shop.executor, plan)
         if not any(layout.windows for layout in self.layouts.values()):
             raise BadInput(
                 f"{self.dataset.path}: no slide has tissue enough for one window. Check the slides and 'mpp'."
@@ -74,6 +119,8 @@ class Cohort:
     @property
     def protocol_record(self) -> ProtocolRecord:
         described = self.protocol.describe({slide.name: slide.fold for slide in self.dataset.slides})
+        if self.fit_on:
+            described["fit_on"] = {"digest": self.fit_on.dataset.digest, "level": self.fit_on.protocol.level}
         return ProtocolRecord(digest=digest(described), **described)
 
     def notes(self) -> Iterator[str]:
@@ -91,5 +138,39 @@ class Cohort:
         ]
         if narrow:
             yield f"Narrower than a window at 10x, so padded with white and in no pool: {', '.join(narrow)}."
-        if not any(layout.slide.truth.clean and layout.windows for layout in self.layouts.values()):
-            yield "No clean slide has tissue, so clean FP is undefined."
+
+
+def open_one(listing: Listing, protocol: Protocol, shop: Workshop, problems: Problems) -> Cohort:
+    listing = generated(listing, shop, problems)
+    if not problems.found:
+        _open_ahead(listing, protocol, shop)
+    return Cohort.of(listing, open_dataset(listing, protocol, shop.cache, problems), protocol, shop.cache)
+
+
+def _open_ahead(listing: Listing, protocol: Protocol, shop: Workshop) -> None:
+    """Hashing a large cohort and reading its masks takes minutes, so workers do it. Faults show again in turn."""
+    rows = [row for row in listing.rows if row.labelled]
+    if not all(path.is_file() for row in rows for path in row.files()):
+        return
+    if sum(row.slide.stat().st_size for row in rows) < _WORTH_WORKERS_BYTES:
+        return
+    plan = Plan()
+    for row in rows:
+        plan.add(OpenSlide.of(row, listing.card, protocol.level, shop.cache), goal="all")
+    shop.local.execute(plan)
+
+
+Opener = Callable[[Listing, Protocol, Workshop, Problems], Cohort]
+
+
+def open_cohort(
+    listings: Listings, protocol: Protocol, shop: Workshop, problems: Problems, opener: Opener = open_one
+) -> Cohort:
+    if not listings.fit_on:
+        return opener(listings.scored, protocol, shop, problems)
+    with problems.gather():
+        training = opener(listings.fit_on.without_folds(), protocol, shop, problems)
+    test = opener(listings.scored.without_folds(), protocol, shop, problems)
+    problems.raise_any()
+    check_apart(training.dataset, test.dataset)
+    return replace(Cohort.of(test.listing, test.dataset.as_one_fold(TEST_FOLD), protocol, shop.cache), fit_on=training)

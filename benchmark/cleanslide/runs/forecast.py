@@ -4,31 +4,30 @@ import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cleanslide.cache.store import Cache
+from cleanslide.errors import Problems
 from cleanslide.phantom.cohort import Recipe, read_recipes
-from cleanslide.pools.boxes import distinct_tiles, pool_patches, scoring_windows
+from cleanslide.pools.boxes import pool_patches, scoring_windows
 from cleanslide.pools.layout import Layout
-from cleanslide.protocol import MPP, TISSUE_METHODS
-from cleanslide.runs.admission import admit, check_hidden, check_pools, settle_all
-from cleanslide.runs.cohort import generation_plan, tissue_plan
+from cleanslide.pools.pool import Picking
+from cleanslide.protocol import MPP, TISSUE_METHODS, Protocol
+from cleanslide.runs.cohort import Cohort, generation_plan, open_one
+from cleanslide.runs.disk import Sizes, disk_bytes, tile_bytes
+from cleanslide.runs.opening import open_run
 from cleanslide.runs.options import Workshop, checked_options, workshop
-from cleanslide.runs.output import OutFolder
-from cleanslide.runs.plan import Plan, Task
+from cleanslide.runs.plan import Plan
 from cleanslide.runs.planning import Entrant, plan_detection
 from cleanslide.runs.request import read_request
-from cleanslide.runs.tasks import Encode, FindTissue, FitModel, Generate, Score, SizeUp
-from cleanslide.slides.dataset import Dataset, LabelledSlide, Listing, open_dataset, read_listing
+from cleanslide.slides.dataset import Dataset, LabelledSlide
+from cleanslide.slides.listing import Listing
 from cleanslide.slides.reader import Corner, Pixels
 from cleanslide.slides.slide import Slide
 from cleanslide.slides.truth import Truth
-
-_SMALL_BYTES = 50_000
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,7 @@ def dry_run(
     *,
     out: str | Path | None = None,
     dataset: str | Path | None = None,
+    fit_on: str | Path | None = None,
     detector: str | Path | None = None,
     pools: Sequence[str] = (),
     seeds: Sequence[int] = (),
@@ -74,37 +74,59 @@ def dry_run(
     **options: Any,
 ) -> Forecast:
     """Checks all that `run` checks first, and fetches weights and builds images, but submits and scores nothing."""
-    request = read_request(study, dataset, detector, pools, seeds, params)
-    design, arms, problems = request.study.design, request.lineup.arms, request.problems
+    request = read_request(study, dataset, detector, pools, seeds, params, fit_on)
+    recipes: list[Recipe] = []
+
+    def without_generating(listing: Listing, protocol: Protocol, shop: Workshop, problems: Problems) -> Cohort:
+        listing, own = read_recipes(listing, shop.cache)
+        recipes.extend(own)
+        if generation_plan(own, shop.cache).pending():
+            return Cohort.of(listing, _unmade(listing, own, shop.cache), protocol, shop.cache)
+        return open_one(listing, protocol, shop, problems)
+
     with workshop(checked_options(options)) as shop:
-        cache = shop.cache
-        entrants, failures = admit(arms, settle_all(arms, shop, problems), shop, problems)
-        with problems.gather():
-            listing, recipes = read_recipes(read_listing(design.dataset, request.study.folder, problems), cache)
-            check_pools(listing, entrants, problems)
-            check_hidden(listing, [cache.root, *([Path(out)] if out else [])], entrants, problems)
-            if out:
-                wanted = [(arm.name, seed) for arm in arms for seed in arm.seeds]
-                OutFolder(Path(out), None).check_room(wanted, listing.name, problems)
-            generating = generation_plan(recipes, cache)
-            unmade = bool(generating.pending())
-            data = (
-                _unmade(listing, recipes, cache) if unmade else open_dataset(listing, design.protocol, cache, problems)
-            )
-        problems.raise_any()
-        for error in failures.values():
+        cache, opened = shop.cache, open_run(request, Path(out) if out else None, shop, opener=without_generating)
+        for error in opened.failures.values():
             raise error
-        layouts = {slide.name: Layout.of(slide, cache) for slide in data.slides}
-        guessed = {name: _Unsurveyed(**vars(layout)) for name, layout in layouts.items() if not layout.entry.done}
-        detection, _ = plan_detection(entrants, data, layouts | guessed, cache)
+        entrants, cohort, pickings = opened.entrants, opened.cohort, opened.pickings
+        laying_out = cohort.layout_plan(with_pools=any(entrant.abilities.fits for entrant in entrants))
         notes = _caveats(entrants)
-        if guessed:
-            notes.append("Tissue has not been found yet, so tiles and maps are counted as if slides were all tissue.")
+        if laying_out.pending():
+            notes.append(
+                "Where tissue has not been found yet, tiles and maps are counted as if slides were all tissue."
+            )
+            cohort, pickings = _guessed(cohort), {name: _with_ink(picking) for name, picking in pickings.items()}
+        detection, _ = plan_detection(entrants, cohort, pickings, cache)
         if shop.options.overlays:
             notes.append("Overlays come last, with a task and about 1 MB a slide, and are not counted.")
-        sizes = _tile_bytes(entrants, shop, notes)
-    stages = [stage for plan in (generating, tissue_plan(layouts), detection) for stage in _stages(plan, sizes)]
-    return Forecast(stages, cache.root, shutil.disk_usage(cache.root).free, notes)
+        sizes = tile_bytes(
+            (entrant.detector for entrant in entrants),
+            shop,
+            lambda label: notes.append(
+                f"{label} could not encode a tile here, so its tiles and models are not counted."
+            ),
+        )
+    plans = generation_plan(recipes, cache), laying_out, detection
+    return Forecast(
+        [stage for plan in plans for stage in _stages(plan, sizes)],
+        cache.root,
+        shutil.disk_usage(cache.root).free,
+        notes,
+    )
+
+
+def _guessed(cohort: Cohort) -> Cohort:
+    layouts = {
+        name: each if each.entry.done else _Unsurveyed(each.slide, each.survey, each.entry, each.looks)
+        for name, each in cohort.layouts.items()
+    }
+    return replace(cohort, layouts=layouts, fit_on=cohort.fit_on and _guessed(cohort.fit_on))
+
+
+def _with_ink(picking: Picking) -> Picking:
+    """The colour rule needs the patches' pixels."""
+    rule = picking.rule.model_copy(update={"ink": "keep"})
+    return Picking(rule, picking.ink_list, picking.size_of and _with_ink(picking.size_of))
 
 
 def _caveats(entrants: Sequence[Entrant]) -> list[str]:
@@ -123,50 +145,17 @@ def _unmade(listing: Listing, recipes: Sequence[Recipe], cache: Cache) -> Datase
         pixels = Pixels(Slide(row.slide, "generic-tiff", (size,), (1.0,), MPP, 0, size), entry.key, entry, (0, 0))
         truth = Truth(entry, (None, None), (), not recipe.artifacts, ())
         slides.append(
-            LabelledSlide(recipe.name, recipe.name, row.fold or f"F{index % 4 + 1}", entry.key, pixels, truth)
+            LabelledSlide(
+                recipe.name, row.case or recipe.name, row.fold or f"F{index % 4 + 1}", entry.key, pixels, truth
+            )
         )
     return Dataset(listing.name, listing.path, "", "synthetic", tuple(slides), ())
 
 
-_Sizes = dict[tuple[str, str], int]  # Bytes of one tile's output, by detector and encoder.
-
-
-def _tile_bytes(entrants: Sequence[Entrant], shop: Workshop, notes: list[str]) -> _Sizes:
-    """Only an encoder knows how large its output is, so each is given one blank tile, on this machine's CPU."""
-    plan, tasks = Plan(), {}
-    for detector in (entrant.detector for entrant in entrants if entrant.detector.encoders):
-        task = tasks[detector.key] = SizeUp(shop.cache.entry("sizes", detector.key), replace(detector, device="cpu"))
-        plan.add(task, goal=detector.submission.label)
-    for label in shop.local.execute(plan):
-        notes.append(f"{label} could not encode a tile here, so its tiles and models are not counted.")
-    return {(key, name): size for key, task in tasks.items() if task.done() for name, size in task.entry.facts.items()}
-
-
-def _stages(plan: Plan, sizes: _Sizes) -> Iterator[StageForecast]:
+def _stages(plan: Plan, sizes: Sizes) -> Iterator[StageForecast]:
     pending = plan.pending()
     for stage in dict.fromkeys(task.stage for task in plan.tasks.values()):
         keys = [key for key, task in plan.tasks.items() if task.stage == stage]
         left = [plan.tasks[key] for key in keys if key in pending]
-        disk = sum(_SMALL_BYTES + _disk_bytes(task, sizes) for task in left)
+        disk = sum(disk_bytes(task, sizes) for task in left)
         yield StageForecast(stage, len(keys), len(keys) - len(left), sum(task.wants_gpu for task in left), disk)
-
-
-def _disk_bytes(task: Task, sizes: _Sizes) -> int:
-    match task:
-        case Generate(recipe=recipe):
-            return recipe.width_px * recipe.height_px // 4
-        case FindTissue(layout=layout) if not (layout.slide.pixels.slide.vendor or layout.slide.pixels.decoded.done):
-            return 3 * prod(layout.slide.pixels.slide.levels[0])
-        case Encode(detector=detector, wanted=wanted):
-            return sum(
-                len(store.missing(tiles)) * sizes.get((detector.key, store.encoder), 0) for store, tiles in wanted
-            )
-        case FitModel(fit=fit) if fit.pool:
-            return sum(
-                len(distinct_tiles(share.patches, tile_px)) * sizes.get((fit.detector.key, name), 0)
-                for name, tile_px in fit.detector.encoders_for("fit").items()
-                for share in fit.pool.shares
-            )
-        case Score(layouts=layouts):
-            return sum(4 * prod(layout.slide.pixels.slide.grid) for layout in layouts)
-    return 0

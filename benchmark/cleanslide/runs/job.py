@@ -52,7 +52,8 @@ class Job:
                 )
             context = context.on(",".join(gpu.id for gpu in gpus))
         try:
-            return attempt(task, context, lambda _: None, passed=(UncompletedJobError,))
+            with context.cache.in_use():
+                return attempt(task, context, lambda _: None, passed=(UncompletedJobError,))
         except UncompletedJobError:
             return TaskFailed(f"{task.stage}: met its time limit again and again. Raise --time, or write checkpoints.")
 

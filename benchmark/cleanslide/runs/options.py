@@ -62,10 +62,15 @@ class Workshop:
     def cache(self) -> Cache:
         return self.context.cache
 
+    @property
+    def store(self) -> Cache:
+        """The usual cache, which holds what was downloaded or built."""
+        return self.placement.store
+
 
 @contextmanager
 def workshop(options: Options, cache: Cache | None = None) -> Iterator[Workshop]:
-    """With a `cache` of its own, only images and fetched weights come from the usual one."""
+    """With a `cache` of its own, only images and downloads come from the usual one."""
     usual, progress = Cache.open(options.cache), options.progress or (lambda *_: None)
     context = Context(cache or usual, Settings(options.batch_size, options.timeout))
     gpus, slurm = options.gpus, None
@@ -82,5 +87,5 @@ def workshop(options: Options, cache: Cache | None = None) -> Iterator[Workshop]
         progress=progress,
     )
     devices = [] if slurm else [gpu.id for gpu in visible_gpus()[:gpus]]
-    with LocalExecutor(context, None if slurm else options.workers, devices, progress) as local:
+    with usual.in_use(), LocalExecutor(context, None if slurm else options.workers, devices, progress) as local:
         yield Workshop(options, context, placement, slurm or local, local)

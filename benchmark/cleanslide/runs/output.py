@@ -21,9 +21,15 @@ from cleanslide.runs.tasks import OVERLAY_FILE, DrawOverlay
 from cleanslide.userfiles import blaming
 
 
+def prove_writable(folder: Path) -> None:
+    """Before any work is done."""
+    with blaming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+
+
 def _makings(result: Result) -> tuple[object, ...]:
-    pool = result.pool
-    return result.dataset.digest, result.protocol.digest, result.detector.digest, pool.tissue, pool.balance
+    return result.dataset.digest, result.protocol.digest, result.detector.digest, result.pool.terms
 
 
 @dataclass(frozen=True)
@@ -39,11 +45,9 @@ class OutFolder:
         around = [folder for folder in detectors if self.path.resolve().is_relative_to(folder)]
         if self.path.resolve() in around:
             raise BadInput(f"{self.path}: is a detector's own folder. Give --out a folder inside or beside it.")
-        with blaming(self.path):
-            (self.path / "results").mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.path / "results").close()
-            if around:
-                (self.path / MARKER).touch()
+        prove_writable(self.path / "results")
+        if around:
+            (self.path / MARKER).touch()
 
     def check_room(self, trials: Iterable[tuple[str, int | None]], dataset: str, problems: Problems) -> None:
         """A result may replace an earlier one of the same arm on the same data set, and nothing else."""
@@ -108,7 +112,7 @@ class OutFolder:
     def write_overlays(
         self, arms: Mapping[str, Sequence[Judgement]], cohort: Cohort, cache: Cache, executor: Executor
     ) -> Path:
-        code = code_digest("board/overlay.py")
+        code = code_digest("board/overlay.py", "board/drawing.py")
         label, plan, entries = cohort.dataset_record.label, Plan(), {}
         for name, layout in cohort.layouts.items():
             shown = tuple(

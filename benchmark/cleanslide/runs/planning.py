@@ -14,14 +14,13 @@ from cleanslide.detection.tiles import TileStore
 from cleanslide.errors import Problems
 from cleanslide.maps.scoring import map_entry
 from cleanslide.pools.boxes import distinct_tiles
-from cleanslide.pools.clear_space import clear_space_entry
-from cleanslide.pools.layout import Layout
-from cleanslide.pools.pool import Pool, build_pool
+from cleanslide.pools.pool import Picking, Pool, build_pool
 from cleanslide.protocol import PATCH_MIN_TISSUE, WINDOW_PX
 from cleanslide.runs.arms import Arm
+from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.plan import Plan
-from cleanslide.runs.tasks import Count, Encode, FitModel, MeasurePool, Score
-from cleanslide.slides.dataset import Dataset
+from cleanslide.runs.tasks import Count, Encode, FitModel, Score
+from cleanslide.slides.dataset import LabelledSlide
 from cleanslide.slides.reader import Corner
 
 _SLIDES_AN_ENCODE = 4
@@ -42,6 +41,7 @@ class Trial:
 
     entrant: Entrant
     seed: int
+    picking: Picking
     pools: Mapping[str, Pool]  # By fold. Empty for a detector with no `fit`.
     judgements: list[Judgement]
 
@@ -54,39 +54,40 @@ def trial_goal(arm: str, seed: int) -> str:
     return f"{arm}, seed {seed}"
 
 
-def fold_pools(arm: Arm, dataset: Dataset, layouts: Mapping[str, Layout], problems: Problems) -> dict[str, Pool]:
-    pools = {fold: build_pool(arm.rule, [layouts[s.name] for s in dataset.training(fold)]) for fold in dataset.folds}
+def fold_pools(name: str, picking: Picking, cohort: Cohort, problems: Problems) -> dict[str, Pool]:
+    pools = {fold: build_pool(picking, cohort.training(fold)) for fold in cohort.dataset.folds}
     if empty := [fold for fold, pool in pools.items() if not pool.size]:
+        where = ". No slide" if cohort.fit_on else f" for fold {', '.join(empty)}. No slide of another fold"
         problems.add(
-            f"{dataset.path}: the pool '{arm.pool}' is empty for fold {', '.join(empty)}. No slide of another fold has "
-            f"a {WINDOW_PX} px patch at 10x that is {PATCH_MIN_TISSUE:.0%} tissue and unannotated. "
+            f"{cohort.pooled.dataset.path}: the pool '{name}' is empty{where} has a {WINDOW_PX} px patch at 10x that "
+            f"is {PATCH_MIN_TISSUE:.0%} tissue, unannotated{' and free of ink' if picking.ink else ''}. "
             "Add slides, or check 'mpp'."
         )
     return pools
 
 
 def plan_detection(
-    entrants: Sequence[Entrant], dataset: Dataset, layouts: Mapping[str, Layout], cache: Cache
+    entrants: Sequence[Entrant], cohort: Cohort, pickings: Mapping[str, Picking], cache: Cache
 ) -> tuple[Plan, list[Trial]]:
     problems = Problems()
-    pools = [fold_pools(e.arm, dataset, layouts, problems) if e.abilities.fits else {} for e in entrants]
+    fitted = dict.fromkeys(entrant.arm.pool for entrant in entrants if entrant.abilities.fits)
+    by_name = {name: fold_pools(name, pickings[name], cohort, problems) for name in fitted}
     problems.raise_any()
+    pools = [by_name[entrant.arm.pool] if entrant.abilities.fits else {} for entrant in entrants]
     plan = Plan()
-    encodes = _plan_encoding(plan, entrants, pools, layouts, cache)
+    encodes = _plan_encoding(plan, entrants, pools, cohort, cache)
     trials = []
     for entrant, by_fold in zip(entrants, pools, strict=True):
         for seed in entrant.arm.seeds:
-            trial = Trial(entrant, seed, by_fold, [])
-            for fold in dataset.folds:
+            trial = Trial(entrant, seed, pickings[entrant.arm.pool], by_fold, [])
+            for fold in cohort.dataset.folds:
                 fit = Fit.of(entrant.detector, entrant.abilities, by_fold.get(fold), seed, cache)
-                held_out = tuple(layouts[slide.name] for slide in dataset.held_out(fold))
+                held_out = tuple(cohort.held_out(fold))
                 maps = [SlideMap(layout, map_entry(fit, layout, cache)) for layout in held_out]
                 judgement = Judgement.of(fold, maps, entrant.detector.manifest.output, cache)
                 score = Score(fit, held_out, tuple(each.entry for each in maps))
                 plan.add(Count(judgement.entry, judgement), [_plan_scoring(plan, score, encodes)], trial.goal)
                 trial.judgements.append(judgement)
-            for layout in layouts.values() if by_fold else ():
-                plan.add(MeasurePool(clear_space_entry(layout, cache), layout), goal=trial.goal)
             trials.append(trial)
     return plan, trials
 
@@ -98,36 +99,37 @@ def _plan_encoding(
     plan: Plan,
     entrants: Sequence[Entrant],
     pools: Sequence[Mapping[str, Pool]],
-    layouts: Mapping[str, Layout],
+    cohort: Cohort,
     cache: Cache,
 ) -> _Encodes:
     """Each distinct tile once, for all the folds, pools and seeds that want it."""
-    boxes: dict[tuple[str, str], dict[str, set[Corner]]] = defaultdict(lambda: defaultdict(set))
+    boxes: dict[tuple[str, str], dict[LabelledSlide, set[Corner]]] = defaultdict(lambda: defaultdict(set))
     for entrant, by_fold in zip(entrants, pools, strict=True):
         for encoder in entrant.detector.encoders_for("score"):
-            for name, layout in layouts.items():
-                boxes[entrant.detector.key, encoder][name].update(layout.windows)
+            for layout in cohort.layouts.values():
+                boxes[entrant.detector.key, encoder][layout.slide].update(layout.windows)
         for encoder in entrant.detector.encoders_for("fit"):
             for share in (share for pool in by_fold.values() for share in pool.shares):
-                boxes[entrant.detector.key, encoder][share.slide.name].update(share.patches)
+                boxes[entrant.detector.key, encoder][share.slide].update(share.patches)
     detectors = {entrant.detector.key: entrant.detector for entrant in entrants}
     encodes: _Encodes = {}
     for (key, encoder), by_slide in boxes.items():
-        for names in batches(sorted(by_slide), _SLIDES_AN_ENCODE):
-            stores = [TileStore.of(detectors[key], encoder, layouts[name].slide, cache) for name in names]
-            wanted = tuple((store, distinct_tiles([*by_slide[store.slide.name]], store.tile_px)) for store in stores)
-            encodes |= dict.fromkeys(((key, encoder, name) for name in names), plan.add(Encode(detectors[key], wanted)))
+        for slides in batches(sorted(by_slide, key=lambda slide: slide.name), _SLIDES_AN_ENCODE):
+            stores = [TileStore.of(detectors[key], encoder, slide, cache) for slide in slides]
+            wanted = tuple((store, distinct_tiles([*by_slide[store.slide]], store.tile_px)) for store in stores)
+            task = plan.add(Encode(detectors[key], wanted))
+            encodes |= {(key, encoder, slide.identity): task for slide in slides}
     return encodes
 
 
 def _plan_scoring(plan: Plan, score: Score, encodes: _Encodes) -> str:
     fit, detector = score.fit, score.fit.detector
-    trained_on = [share.slide.name for share in fit.pool.shares] if fit.pool else []
-    needs = [encodes[detector.key, encoder, name] for encoder in detector.encoders_for("fit") for name in trained_on]
+    trained_on = [share.slide.identity for share in fit.pool.shares] if fit.pool else []
+    needs = [encodes[detector.key, encoder, slide] for encoder in detector.encoders_for("fit") for slide in trained_on]
     if fit.abilities.saves:
         needs = [plan.add(FitModel(fit.entry, fit), needs)]
     needs += [
-        encodes[detector.key, name, each.slide.name]
+        encodes[detector.key, name, each.slide.identity]
         for name in detector.encoders_for("score")
         for each in score.layouts
     ]

@@ -17,13 +17,16 @@ class Request:
     problems: Problems  # Found so far. They are raised together with those of the data.
 
 
-def chosen_study(study: str | Path | None, dataset: str | Path | None) -> Study:
+def chosen_study(study: str | Path | None, dataset: str | Path | None, fit_on: str | Path | None = None) -> Study:
     """A run on a bare data set is a study with the default protocol and criteria, and no arms of its own."""
     if (study is None) == (dataset is None):
         raise BadInput("Give either a study or --dataset. A study names its own data set.")
     if study is not None:
+        if fit_on is not None:
+            raise BadInput("--fit-on goes with --dataset. A study names what it is fitted on.")
         return read_study(study)
-    return Study(Design(dataset=str(dataset.absolute() if isinstance(dataset, Path) else dataset)), Path(), None)
+    scored, fitted = (str(name.absolute()) if isinstance(name, Path) else name for name in (dataset, fit_on))
+    return Study(Design(dataset=str(scored), fit_on=fitted), Path(), None)
 
 
 def plain_params(params: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -37,8 +40,9 @@ def read_request(
     pools: Sequence[str] = (),
     seeds: Sequence[int] = (),
     params: Mapping[str, Any] | None = None,
+    fit_on: str | Path | None = None,
 ) -> Request:
-    chosen = chosen_study(study, dataset)
+    chosen = chosen_study(study, dataset, fit_on)
     if detector is None and (params or study is None):
         raise BadInput("--dataset and --set need --detector.")
     if any(type(seed) is not int or not 0 <= seed < 2**32 for seed in seeds):

@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cleanslide.runs.admission import admit, check_hidden, check_pools, settle_all
+from cleanslide.pools.pool import Picking
 from cleanslide.runs.arms import Lineup
 from cleanslide.runs.assembly import trial_result
 from cleanslide.runs.cohort import Cohort, raise_bad_input
+from cleanslide.runs.disk import check_disk
+from cleanslide.runs.opening import open_run
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.output import OutFolder
 from cleanslide.runs.planning import Entrant, Trial, plan_detection, trial_goal
 from cleanslide.runs.report import Report, RunFailed
 from cleanslide.runs.request import Request, read_request
-from cleanslide.slides.dataset import read_listing
 from cleanslide.verdicts.study import Study
 from cleanslide.verdicts.verdict import judge
 
@@ -25,6 +26,7 @@ def run(
     *,
     out: str | Path,
     dataset: str | Path | None = None,
+    fit_on: str | Path | None = None,
     detector: str | Path | None = None,
     pools: Sequence[str] = (),
     seeds: Sequence[int] = (),
@@ -37,7 +39,7 @@ def run(
     fails, after the others have been finished and written.
     """
     with workshop(checked_options(options)) as shop:
-        return _run(read_request(study, dataset, detector, pools, seeds, params), Report(Path(out)), shop)
+        return _run(read_request(study, dataset, detector, pools, seeds, params, fit_on), Report(Path(out)), shop)
 
 
 def demo(out: str | Path = "cleanslide-demo", **options: Any) -> Report:
@@ -47,29 +49,19 @@ def demo(out: str | Path = "cleanslide-demo", **options: Any) -> Report:
 
 
 def _run(request: Request, report: Report, shop: Workshop, offline_ok: bool = False) -> Report:
-    study, lineup, problems = request.study, request.lineup, request.problems
-    folder = OutFolder(report.out, lineup.label)
-    with problems.gather():
-        folder.prepare(arm.submission.folder for arm in lineup.arms)
-    detectors = settle_all(lineup.arms, shop, problems, report.notes if offline_ok else None)
-    lineup = lineup.keeping([arm for arm in lineup.arms if arm.name in detectors])
-    wanted = [(arm.name, seed) for arm in lineup.arms for seed in arm.seeds]
-    entrants, failures = admit(lineup.arms, detectors, shop, problems)
-    with problems.gather():
-        listing = read_listing(study.design.dataset, study.folder, problems)
-        check_pools(listing, entrants, problems)
-        check_hidden(listing, [shop.cache.root, report.out], entrants, problems)
-        folder.check_room(wanted, listing.name, problems)
-        cohort = Cohort.open(listing, study.design.protocol, shop.cache, shop.executor, problems)
-    problems.raise_any()
+    folder = OutFolder(report.out, request.lineup.label)
+    with request.problems.gather():
+        folder.prepare(arm.submission.folder for arm in request.lineup.arms)
+    opened = open_run(request, report.out, shop, report.notes if offline_ok else None)
+    lineup, cohort, failures = opened.lineup, opened.cohort, opened.failures
 
-    trials = run_trials(entrants, cohort, shop, failures)
-    report.results = [trial_result(trial, cohort, shop.cache) for trial in trials]
-    for arm, seed in wanted:
+    trials = run_trials(opened.entrants, cohort, opened.pickings, shop, failures)
+    report.results = [trial_result(trial, cohort) for trial in trials]
+    for arm, seed in lineup.trials:
         if error := failures.get(goal := trial_goal(arm, seed)):
             report.failures[goal] = str(error)
             folder.set_aside(arm, seed, report)
-    _add_verdicts(study, lineup, report)
+    _add_verdicts(request.study, lineup, report)
     folder.write(report, cohort)
     if trials and shop.options.overlays:
         first_seeds = [trial for trial in trials if trial.seed == trial.entrant.arm.seeds[0]] or trials
@@ -81,12 +73,17 @@ def _run(request: Request, report: Report, shop: Workshop, offline_ok: bool = Fa
 
 
 def run_trials(
-    entrants: Sequence[Entrant], cohort: Cohort, shop: Workshop, failures: dict[str, Exception]
+    entrants: Sequence[Entrant],
+    cohort: Cohort,
+    pickings: Mapping[str, Picking],
+    shop: Workshop,
+    failures: dict[str, Exception],
 ) -> list[Trial]:
     """The trials that were finished. Why the others were not is added to `failures`."""
     if entrants:
-        cohort.lay_out(shop.executor)
-    plan, trials = plan_detection(entrants, cohort.dataset, cohort.layouts, shop.cache)
+        cohort.lay_out(shop, with_pools=any(entrant.abilities.fits for entrant in entrants))
+    plan, trials = plan_detection(entrants, cohort, pickings, shop.cache)
+    check_disk(plan, shop)
     failures |= shop.executor.execute(plan)
     raise_bad_input(failures)
     return [trial for trial in trials if trial.goal not in failures]

@@ -9,14 +9,13 @@ from cleanslide.errors import Problems
 from cleanslide.maps.supplied import find_maps, import_map, output_of
 from cleanslide.metrics.result import DetectorRecord, PoolRecord
 from cleanslide.runs.assembly import assemble
-from cleanslide.runs.cohort import Cohort, complete
+from cleanslide.runs.cohort import Listings, complete, open_cohort
 from cleanslide.runs.options import checked_options, workshop
 from cleanslide.runs.output import OutFolder
 from cleanslide.runs.plan import Plan
 from cleanslide.runs.report import Report
 from cleanslide.runs.request import chosen_study
 from cleanslide.runs.tasks import Count
-from cleanslide.slides.dataset import read_listing
 from cleanslide.userfiles import blaming
 
 
@@ -39,11 +38,12 @@ def score(
     with workshop(settings) as shop:
         cache, executor = shop.cache, shop.executor
         with problems.gather():
-            listing = read_listing(chosen.design.dataset, chosen.folder, problems)
+            listings = Listings.read(chosen, shop, problems)
+            listing = listings.scored
             folder.check_room([(name, None)], listing.name, problems)
             with problems.gather():
                 files = find_maps(Path(maps), [*listing.slide_names().values()], problems)
-            cohort = Cohort.open(listing, chosen.design.protocol, cache, executor, problems)
+            cohort = open_cohort(listings, chosen.design.protocol, shop, problems)
         problems.raise_any()
         contents, imported = {}, {}
         for slide, layout in cohort.layouts.items():
@@ -53,11 +53,11 @@ def score(
                     layout, import_map(files[slide], contents[slide], layout.slide.pixels.slide, cache)
                 )
         problems.raise_any()
-        cohort.lay_out(executor)
+        cohort.lay_out(shop, with_pools=False)
 
         output, plan = output_of(next(iter(files.values()))), Plan()
         judgements = [
-            Judgement.of(fold, [imported[slide.name] for slide in cohort.dataset.held_out(fold)], output, cache)
+            Judgement.of(fold, [imported[each.slide.name] for each in cohort.held_out(fold)], output, cache)
             for fold in cohort.dataset.folds
         ]
         for judgement in judgements:

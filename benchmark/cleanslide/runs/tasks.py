@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import cache as once
 from math import prod
+from typing import Self
 
 import numpy as np
 
 from cleanslide.board.overlay import draw_overlay
-from cleanslide.cache.digests import digest
-from cleanslide.cache.store import Draft, Entry
+from cleanslide.cache.digests import code_digest, digest
+from cleanslide.cache.store import Cache, Draft, Entry, stamps_of
 from cleanslide.counts.judging import Judgement
 from cleanslide.detection import calls
 from cleanslide.detection.detector import Detector
@@ -19,10 +20,14 @@ from cleanslide.detection.fitting import Fit
 from cleanslide.detection.tiles import TileStore
 from cleanslide.maps.scoring import score_slides
 from cleanslide.phantom.cohort import Recipe, write_slide
-from cleanslide.pools.clear_space import measure_clear_space
 from cleanslide.pools.layout import Layout
+from cleanslide.pools.looks import look_at_patches
+from cleanslide.protocol import Level
 from cleanslide.runs.plan import Context, Task
+from cleanslide.slides.card import Card
+from cleanslide.slides.dataset import open_row
 from cleanslide.slides.reader import Corner
+from cleanslide.slides.slide_list import Row
 from cleanslide.tissue.entropy import entropy_size
 
 OVERLAY_FILE = "overlay.png"
@@ -60,6 +65,26 @@ class Generate(EntryTask):
     @property
     def memory_mb(self) -> float:
         return self.recipe.width_px * self.recipe.height_px * 100e-6
+
+
+@dataclass(frozen=True)
+class OpenSlide(EntryTask):
+    """Leaves a slide's digest and truth in the cache."""
+
+    stage = "Opening slides"
+    row: Row
+    card: Card
+    level: Level
+
+    @classmethod
+    def of(cls, row: Row, card: Card, level: Level, cache: Cache) -> Self:
+        files = [path for path in (*row.files(), row.grandqc) if path and path.is_file()]
+        inputs = cls.stage, code_digest("."), stamps_of(files), row.mpp, card.model_dump(mode="json"), level
+        return cls(cache.entry("slides", *inputs), row, card, level)
+
+    def make(self, draft: Draft, context: Context) -> None:
+        slide, _, _ = open_row(self.row, self.card, self.level, context.cache)
+        context.cache.content_digest(slide.files())
 
 
 @dataclass(frozen=True)
@@ -102,7 +127,7 @@ class MeasurePool(EntryTask):
     layout: Layout
 
     def make(self, draft: Draft, context: Context) -> None:
-        measure_clear_space(self.layout, draft)
+        look_at_patches(self.layout, draft)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
 """dataset.toml: what a data set says about itself."""
 
-from typing import Annotated, Self
+import re
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
-from cleanslide.protocol import UNANNOTATED, Origin
+from cleanslide.protocol import UNANNOTATED, Level, Origin
 from cleanslide.userfiles import Name, Strict
 
 Channel = Annotated[int, Field(ge=0, le=255)]
 Colour = tuple[Channel, Channel, Channel]
+GroupName = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True, min_length=1)]
 
+MAX_CLASSES = 250
 AIRAQC_COLOURS: dict[str, Colour] = {
     "focus": (255, 0, 0),
     "fold": (0, 255, 0),
@@ -19,15 +22,52 @@ AIRAQC_COLOURS: dict[str, Colour] = {
 
 
 class Marking(Strict):
-    """How masks show one class: by a colour, or by a grey value or palette index."""
+    """How annotations show one class: by a colour, by a grey value or palette index, or by the names of groups."""
 
     colour: Colour | None = None
     value: int | None = Field(None, ge=1, le=65535)
+    names: list[GroupName] | None = None
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
-        if self.colour is None and self.value is None:
-            raise ValueError("give the class a colour or a value")
+        if self.colour is None and self.value is None and self.names is None:
+            raise ValueError("give the class a colour, a value or names")
+        return self
+
+
+class Shapes(Strict):
+    """The groups of shapes that mark no artifact."""
+
+    exclusions: list[GroupName] = ["exclusion", "exclusions", "hole", "holes", "_2"]
+    skip: list[GroupName] = ["tissue", "background", "glass", "normal", "clean", "roi", "region"]
+
+
+class Folders(Strict):
+    """Stands in for slides.csv where a release has a folder for each column, with the same file names in each."""
+
+    slide: Name
+    annotation: Name
+    tissue: Name | None = None
+    match: re.Pattern[str]
+    count: int = Field(ge=1)
+    mpp: float | None = Field(None, gt=0)
+
+    def takes(self, filename: str) -> bool:
+        return bool(self.match.fullmatch(filename))
+
+
+class Download(Strict):
+    host: Literal["gdc", "drive", "kaggle", "zenodo"]
+    id: str = Field("", pattern=r"^[\w/.-]*$")
+    licence: str
+    column: Literal["slide", "annotation", "tissue", "grandqc"] | None = None  # Whose files it holds.
+    files: list[str] = ["*"]  # Patterns for the files of a record that are wanted.
+    api: str | None = None  # A mirror of GDC or Zenodo.
+
+    @model_validator(mode="after")
+    def _can_be_found(self) -> Self:
+        if self.host != "gdc" and not self.id:
+            raise ValueError(f"give the id of what {self.host} holds")
         return self
 
 
@@ -46,13 +86,20 @@ class Card(Strict):
     licence: str = ""
     sources: list[str] = []
     clean_share: float = Field(0.0001, ge=0, lt=1)
-    classes: dict[Name, Marking] = Field({}, max_length=250)
+    classes: dict[Name, Marking] = Field({}, max_length=MAX_CLASSES)
+    shapes: Shapes = Field(default_factory=Shapes)
+    annotation_origin: Literal["slide", "bounds"] | None = None
+    level: Level | None = None  # Overrides the study's.
+    clean_slides: int | None = Field(None, ge=0)  # How many its source says there are.
+    folders: Folders | None = None
+    downloads: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], Download] = {}
     generator: Generator | None = None
 
     @model_validator(mode="after")
     def _classes_can_be_told_apart(self) -> Self:
         markings = self.classes.values()
         keys = [*(name.lower() for name in self.classes), *(m.colour for m in markings), *(m.value for m in markings)]
+        keys += [alias for name, m in self.classes.items() for alias in {*(m.names or ())} - {name.lower()}]
         keys = [key for key in keys if key is not None]
         if len(set(keys)) < len(keys):
             raise ValueError("two classes have the same name, colour or value")

@@ -1,52 +1,26 @@
 """A data set, checked and ready: its labelled slides, each with its pixels, truth, case and fold."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from cleanslide.builtin import locate
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache
 from cleanslide.errors import Problems
-from cleanslide.protocol import IGNORE, OTHER, UNANNOTATED, Origin, Protocol
-from cleanslide.slides.card import Card
+from cleanslide.protocol import IGNORE, UNANNOTATED, Level, Origin, Protocol
+from cleanslide.slides.card import Card, Shapes
 from cleanslide.slides.folds import draw_folds
+from cleanslide.slides.grandqc import GrandQC, read_grandqc
+from cleanslide.slides.listing import Listing, tcga_case
 from cleanslide.slides.reader import Pixels
 from cleanslide.slides.slide import CREDIBLE_MPP, Slide, describe_slide
-from cleanslide.slides.slide_list import Row, read_slide_list
+from cleanslide.slides.slide_list import Row
 from cleanslide.slides.truth import Truth, read_truth
-from cleanslide.userfiles import blaming, read_toml
+from cleanslide.userfiles import blaming
 
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Listing:
-    """A data set as its two files have it, before any slide is opened."""
-
-    path: Path
-    card: Card
-    rows: list[Row]
-    # For a generated cohort, what stands for each slide file's content: its bytes differ between processors.
-    recipes: dict[Path, str] | None = None
-
-    @property
-    def name(self) -> str:
-        return self.card.name or self.path.parent.resolve().name
-
-    def slide_names(self) -> dict[Path, str]:
-        """A labelled slide goes by its file's stem or, where two share a stem, by its whole path as listed."""
-        folder = self.path.parent
-        paths = {row.slide: None for row in self.rows if row.labelled or self.card.generator}
-        stems = Counter(path.stem.casefold() for path in paths)
-
-        def name(path: Path) -> str:
-            listed = path.relative_to(folder if path.is_relative_to(folder) else path.anchor)
-            return path.stem if stems[path.stem.casefold()] == 1 else "_".join(listed.parts)
-
-        return {path: name(path) for path in paths}
 
 
 @dataclass(frozen=True)
@@ -57,6 +31,7 @@ class LabelledSlide:
     identity: str  # The same on every machine. Window seeds and orders come from it.
     pixels: Pixels
     truth: Truth
+    grandqc: GrandQC | None = None
 
 
 @dataclass(frozen=True)
@@ -72,20 +47,17 @@ class Dataset:
     def folds(self) -> list[str]:
         return sorted({slide.fold for slide in self.slides})
 
-    def held_out(self, fold: str) -> list[LabelledSlide]:
-        return [slide for slide in self.slides if slide.fold == fold]
-
-    def training(self, fold: str) -> list[LabelledSlide]:
-        return [slide for slide in self.slides if slide.fold != fold]
+    def as_one_fold(self, name: str) -> "Dataset":
+        return replace(self, slides=tuple(replace(slide, fold=name) for slide in self.slides))
 
 
-def read_listing(name: str | Path, base: Path, problems: Problems) -> Listing:
-    path = locate(name, "datasets", "slides.csv", base)
-    card = Card()
-    with problems.gather():
-        if (card_path := path.with_name("dataset.toml")).exists():
-            card = read_toml(card_path, Card)
-    return Listing(path, card, read_slide_list(path, problems))
+def open_row(row: Row, card: Card, level: Level, cache: Cache) -> tuple[Slide, Truth, GrandQC | None]:
+    """Files that are not there are passed over, to be named together with the other rows'."""
+    slide = describe_slide(row.slide, row.mpp, card.level or level)
+    annotation, tissue, mask = (
+        path if path and path.is_file() else None for path in (row.annotation, row.tissue, row.grandqc)
+    )
+    return slide, read_truth(slide, annotation, tissue, card, cache), read_grandqc(mask, slide, cache) if mask else None
 
 
 def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: Problems) -> Dataset:
@@ -94,15 +66,11 @@ def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: P
     if listing.rows and not rows:
         problems.add(f"{listing.path}: no slide is labelled. In the column 'annotation', give a mask or write 'clean'.")
     _check_rows(listing.rows, problems)
-    opened: list[tuple[Row, Slide, Truth]] = []
+    opened: list[tuple[Row, Slide, Truth, GrandQC | None]] = []
     for row in rows:
         with problems.gather():
             if row.slide.is_file():
-                slide = describe_slide(row.slide, row.mpp, protocol.level)
-                annotation, tissue = (
-                    path if path and path.is_file() else None for path in (row.annotation, row.tissue)
-                )
-                opened.append((row, slide, read_truth(slide, annotation, tissue, listing.card, cache)))
+                opened.append((row, *open_row(row, listing.card, protocol.level, cache)))
 
     def content(slide: Slide) -> str:
         with blaming(slide.path):
@@ -124,10 +92,11 @@ def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: P
     problems.raise_any()
 
     slides = []
-    for row, slide, truth in opened:
+    for row, slide, truth, grandqc in opened:
         found, name = content(slide), names[row.slide]
         identity = listing.recipes[row.slide] if listing.recipes else found
-        slides.append(LabelledSlide(name, row.case or name, row.fold, identity, Pixels.of(slide, found, cache), truth))
+        pixels = Pixels.of(slide, found, cache)
+        slides.append(LabelledSlide(name, row.case or name, row.fold, identity, pixels, truth, grandqc))
     slides.sort(key=lambda slide: slide.name)
     if not slides[0].fold:
         slides = _with_drawn_folds(slides, protocol)
@@ -135,10 +104,35 @@ def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: P
         name=listing.name,
         path=listing.path,
         digest=_digest(listing, slides),
-        origin="synthetic" if listing.recipes else listing.card.origin,
+        origin=_origin(listing, slides),
         slides=tuple(slides),
         notes=tuple(_notes(listing, slides)),
     )
+
+
+def check_apart(training: Dataset, test: Dataset) -> None:
+    """A detector must not be tested on a case that it was fitted on."""
+
+    def marks(slide: LabelledSlide) -> list[str]:
+        return [slide.identity, slide.case.casefold(), tcga_case(slide.pixels.slide.path).casefold()]
+
+    seen = {mark: slide for slide in training.slides for mark in marks(slide) if mark}
+    problems = Problems()
+    for slide in test.slides:
+        if twin := next((seen[mark] for mark in marks(slide) if mark in seen), None):
+            same = "the same slide" if twin.identity == slide.identity else "of the same case"
+            problems.add(
+                f"{test.path}: {slide.name} (case {slide.case}) is {same} as {twin.name} in {training.name}, "
+                "which is fitted on. Take it out of one or, if the cases differ, name them in the column 'case'."
+            )
+    problems.raise_any()
+
+
+def _origin(listing: Listing, slides: list[LabelledSlide]) -> Origin:
+    if listing.recipes:
+        return "synthetic"
+    # The files say so themselves, in case they are listed without their card.
+    return "injected" if any(slide.pixels.slide.injected for slide in slides) else listing.card.origin
 
 
 def _repeats(items: Sequence[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -186,10 +180,14 @@ def _digest(listing: Listing, slides: list[LabelledSlide]) -> str:
             slide.identity,
             slide.pixels.slide.mpp,
             None if listing.recipes else slide.truth.content,
+            *filter(None, [slide.pixels.slide.bounds]),
         )
         for slide in slides
     ]
-    return digest(described, listing.card.model_dump(include={"classes", "clean_share"}, exclude_none=True))
+    stated = {"classes", "clean_share", "annotation_origin"} | (
+        {"shapes"} if listing.card.shapes != Shapes() else set()
+    )
+    return digest(described, listing.card.model_dump(include=stated, exclude_none=True))
 
 
 def _notes(listing: Listing, slides: list[LabelledSlide]) -> Iterator[str]:
@@ -197,9 +195,11 @@ def _notes(listing: Listing, slides: list[LabelledSlide]) -> Iterator[str]:
         yield f"Not labelled, so in no pool or metric: {', '.join(unlabelled)}."
     if coarse := [slide.name for slide in slides if slide.pixels.slide.mpp > CREDIBLE_MPP[1]]:
         yield f"Coarser than 5x, so without the detail that detectors expect: {', '.join(coarse)}."
-    masked = [slide.name for slide in slides if slide.truth.clean and slide.truth.content[0] and not listing.recipes]
-    if masked:
-        yield f"Counted as clean, since their masks mark next to nothing: {', '.join(masked)}."
+    clean = [slide for slide in slides if slide.truth.clean]
+    if listing.card.clean_slides not in (None, len(clean)):
+        yield f"{len(clean)} slides are clean, but the card expects {listing.card.clean_slides}. Check the annotations."
+    masked = [slide.name for slide in clean if slide.truth.content[0] and not listing.recipes]
+    if masked and listing.card.clean_slides != len(clean):
+        yield f"Counted as clean, since their annotations mark next to nothing: {', '.join(masked)}."
     for slide in slides:
-        if slide.truth.unclaimed:
-            yield f"{slide.name}: no class claims {', '.join(slide.truth.unclaimed)} in its mask; counted as '{OTHER}'."
+        yield from (f"{slide.name}: {remark}." for remark in slide.truth.remarks)

@@ -6,24 +6,37 @@ import numpy as np
 
 from cleanslide.errors import BadInput
 from cleanslide.protocol import CELL_PX
-from cleanslide.slides.slide import Slide
+from cleanslide.slides.slide import Box, Slide
 
 
-def check_aspect(path: Path, shape: tuple[int, ...], slide: Slide) -> None:
+def check_aspect(path: Path, shape: tuple[int, ...], slide: Slide, frame: Box | None = None) -> None:
     """Some scale must explain both sides, give or take a pixel of rounding and 1%."""
-    (rows, columns), (width, height) = shape, slide.levels[0]
-    if (columns - 1) / width > 1.01 * (rows + 1) / height or (rows - 1) / height > 1.01 * (columns + 1) / width:
+    rows, columns = shape
+
+    def fits(width: int, height: int) -> bool:
+        return (columns - 1) / width <= 1.01 * (rows + 1) / height and (rows - 1) / height <= 1.01 * (
+            columns + 1
+        ) / width
+
+    width, height = frame[2:] if frame else slide.levels[0]
+    if not fits(width, height):
+        fix = f"It must span the {'scan bounds' if frame else 'whole slide'}, at any scale."
+        if not frame and fits(*slide.scanned[2:]):
+            fix += " For annotations that span the scan bounds, set annotation_origin = 'bounds' in dataset.toml."
         raise BadInput(
-            f"{path}: {columns} x {rows} has another aspect ratio than {slide.path.name}, {width} x {height}. "
-            "It must span the whole slide, at any scale."
+            f"{path}: {columns} x {rows} has another aspect ratio than {slide.path.name}, {width} x {height}. {fix}"
         )
 
 
-def _edges(shape: tuple[int, ...], slide: Slide) -> list[np.ndarray]:
-    """Along each axis, where the cells' borders fall, in the array's own pixels.
+def _edges(shape: tuple[int, ...], slide: Slide, frame: Box | None = None) -> list[np.ndarray]:
+    """Along each axis, where the cells' borders fall, in the pixels of an array that spans the slide or `frame`.
 
     The grid stops short of the slide's last few pixels, unless the array is the grid itself.
     """
+    if frame:
+        left, top, width, height = frame
+        rows, columns = _edges(slide.levels[0][::-1], slide)
+        return [(rows - top) * shape[0] / height, (columns - left) * shape[1] / width]
     if shape == slide.grid:
         return [np.arange(cells + 1.0) for cells in slide.grid]
     axes = zip(slide.grid, shape, slide.size_px[::-1], strict=True)
@@ -31,21 +44,26 @@ def _edges(shape: tuple[int, ...], slide: Slide) -> list[np.ndarray]:
 
 
 def _centres(edges: np.ndarray) -> np.ndarray:
-    return ((edges[:-1] + edges[1:]) / 2).astype(int)
+    return np.floor((edges[:-1] + edges[1:]) / 2).astype(int)
 
 
-def nearest(array: np.ndarray, slide: Slide) -> np.ndarray:
-    """The value at each cell's centre."""
-    rows, columns = map(_centres, _edges(array.shape, slide))
-    return array[np.ix_(rows, columns)]
+def nearest(array: np.ndarray, slide: Slide, frame: Box | None = None) -> np.ndarray:
+    """The value at each cell's centre, and 0 outside the frame."""
+    for axis, centres in enumerate(map(_centres, _edges(array.shape, slide, frame))):
+        outside = (centres < 0) | (centres >= array.shape[axis])
+        array = array.take(centres, axis, mode="clip")
+        array.swapaxes(0, axis)[outside] = 0
+    return array
 
 
-def touched(mask: np.ndarray, slide: Slide) -> np.ndarray:
+def touched(mask: np.ndarray, slide: Slide, frame: Box | None = None) -> np.ndarray:
     """The cells that any non-zero pixel reaches into, however little."""
-    for axis, edges in enumerate(_edges(mask.shape, slide)):
-        first, last = np.floor(edges[:-1]).astype(int), np.ceil(edges[1:]).astype(int) - 1
+    for axis, edges in enumerate(_edges(mask.shape, slide, frame)):
+        length = mask.shape[axis]
+        first, last = np.clip([np.floor(edges[:-1]), np.ceil(edges[1:]) - 1], 0, length - 1).astype(int)
         within = mask[(slice(None),) * axis + (slice(last[-1] + 1),)]
         mask = np.maximum(np.maximum.reduceat(within, first, axis), mask.take(last, axis))
+        mask.swapaxes(0, axis)[(edges[1:] <= 0) | (edges[:-1] >= length)] = 0
     return mask != 0
 
 

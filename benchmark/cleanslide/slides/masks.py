@@ -17,7 +17,7 @@ COLOUR_DISTANCE = 60
 BLACK_SUM = 15
 _GREY_MODES = ("1", "L", "I", "I;16", "I;16B", "F")
 _BACKGROUND = "What is unmarked must be 0, black or transparent."
-_EXPECTED = "a mask image. Save the mask as PNG or TIFF"
+_EXPECTED = "a mask image. Save a mask as PNG or TIFF, and shapes as .xml or .geojson"
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def read_mask(path: Path, markings: Mapping[str, Marking]) -> Mask:
     by_colour = {marking.colour: name.lower() for name, marking in markings.items() if marking.colour}
     with open_image(path, _EXPECTED) as image:
         indexed = _has_blank_palette(image)
-        counts, names = _reading(path, image, indexed, by_value, by_colour if markings else _AIRAQC)
+        counts, names = _reading(path, image, indexed, by_value, by_colour if by_colour or by_value else _AIRAQC)
         if image.mode == "P" and by_value and not indexed:
             indexed, counts, names = _palette_reading(path, image, by_value, counts, names)
         _check_background(path, counts, names)
@@ -65,6 +65,15 @@ def read_binary_mask(path: Path, *, two_valued: bool) -> np.ndarray:
         for rows, strip in strips(image):
             mask[rows] = _codes(strip, indexed) != 0
     return mask
+
+
+def read_values(path: Path) -> np.ndarray | None:
+    """Grey values or palette indices. None for an image in colour."""
+    with open_image(path, _EXPECTED) as image:
+        values = np.asarray(image)
+    if values.ndim == 2:
+        return values
+    return values[..., 0] if (values[..., :1] == values[..., :3]).all() else None
 
 
 _AIRAQC = {colour: name for name, colour in AIRAQC_COLOURS.items()}

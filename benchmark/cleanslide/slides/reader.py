@@ -14,7 +14,7 @@ from cleanslide.cache.digests import code_digest, digest
 from cleanslide.cache.store import Cache, Draft, Entry
 from cleanslide.errors import BadInput
 from cleanslide.slides.images import flatten, open_image, strips
-from cleanslide.slides.slide import Slide
+from cleanslide.slides.slide import Box, Slide
 
 Corner = tuple[int, int]  # x and y of a square's top left pixel, at the protocol's scale.
 
@@ -42,26 +42,35 @@ class Pixels:
 
     def square(self, corner: Corner, side_px: int) -> np.ndarray:
         """uint8 (side, side, 3). What lies beyond the slide's edge is white."""
+        return self.rectangle(corner, side_px, side_px)
+
+    def rectangle(self, corner: Corner, width_px: int, height_px: int) -> np.ndarray:
         x, y = corner
         width, height = self.slide.size_px
-        out = np.full((side_px, side_px, 3), 255, np.uint8)
-        for top in range(y - y % _BLOCK_PX, min(y + side_px, height), _BLOCK_PX):
-            for left in range(x - x % _BLOCK_PX, min(x + side_px, width), _BLOCK_PX):
+        out = np.full((height_px, width_px, 3), 255, np.uint8)
+        for top in range(y - y % _BLOCK_PX, min(y + height_px, height), _BLOCK_PX):
+            for left in range(x - x % _BLOCK_PX, min(x + width_px, width), _BLOCK_PX):
                 row, column = max(y, top), max(x, left)
-                part = _block(self, left, top)[row - top : y + side_px - top, column - left : x + side_px - left]
+                part = _block(self, left, top)[row - top : y + height_px - top, column - left : x + width_px - left]
                 out[row - y : row - y + part.shape[0], column - x : column - x + part.shape[1]] = part
         return out
 
-    def overview(self, size_px: tuple[int, int]) -> np.ndarray:
-        """The whole slide, averaged down to a width and height, in memory that does not grow with the slide."""
-        level = max((i for i, (width, _) in enumerate(self.slide.levels) if width * 1.02 >= size_px[0]), default=0)
-        width, height = self.slide.levels[level]
+    def overview(self, size_px: tuple[int, int], frame: Box | None = None) -> np.ndarray:
+        """The slide, or a frame of it, averaged down to a size, in memory that does not grow with the slide."""
+        whole = self.slide.levels[0]
+        frame = frame or (0, 0, *whole)
+        enough = (
+            i for i, (width, _) in enumerate(self.slide.levels) if width * 1.02 * frame[2] / whole[0] >= size_px[0]
+        )
+        level = max(enough, default=0)
+        scales = np.tile(np.divide(self.slide.levels[level], whole), 2)
+        x, y, width, height = np.maximum(np.round(frame * scales), (0, 0, 1, 1)).astype(int).tolist()
         factor = max(1, width // size_px[0])
         step = factor * max(1, _CHUNK_PX // factor)
         reduced = np.empty((math.ceil(height / factor), math.ceil(width / factor), 3), np.uint8)
         for top in range(0, height, step):
             for left in range(0, width, step):
-                chunk = self._read(level, left, top, min(left + step, width), min(top + step, height))
+                chunk = self._read(level, x + left, y + top, x + min(left + step, width), y + min(top + step, height))
                 place = np.s_[top // factor : (top + step) // factor, left // factor : (left + step) // factor]
                 reduced[place] = np.asarray(chunk.reduce(factor))
         return cv2.resize(reduced, size_px, interpolation=cv2.INTER_AREA)

@@ -15,6 +15,9 @@ CREDIBLE_MPP = (0.08, 2.2)
 MAX_CELLS = 40_000_000  # A whole glass slide, 75 x 25 mm, has 29 million.
 _LEVEL_SLACK = 1.05  # A 40x scan's second level, at 1.01 µm/px, serves as 10x.
 _UM_PER_INCH = 25_400
+INJECTED_MARK = "Artifacts injected by cleanslide"
+
+Box = tuple[int, int, int, int]  # Left, top, width and height, in the pixels of level 0.
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,14 @@ class Slide:
     level: int  # The level that is read,
     size_px: tuple[int, int]  # and the width and height that it is resampled to.
     series: str | None = None  # Any file of a DICOM series opens all of it.
+    bounds: Box | None = None  # What was scanned, if not all of it.
+    injected: bool = False
+    stated_mpp: float | None = None  # What the file says, for the record.
+    objective: float | None = None
+
+    @property
+    def scanned(self) -> Box:
+        return self.bounds or (0, 0, *self.levels[0])
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -50,7 +61,7 @@ class Slide:
 def describe_slide(path: Path, mpp: float | None, choice: Level) -> Slide:
     """Reads the file's header alone. `mpp` overrides what the file states."""
     vendor = openslide.OpenSlide.detect_format(path)
-    levels, downsamples, stated, series = _pyramid_header(path) if vendor else _image_header(path)
+    levels, downsamples, stated, properties = _pyramid_header(path) if vendor else _image_header(path)
     mpp = mpp or _credible_mpp(path, stated)
     level_mpps = [mpp * downsample for downsample in downsamples]
     if choice == "nearest":
@@ -65,19 +76,34 @@ def describe_slide(path: Path, mpp: float | None, choice: Level) -> Slide:
             f"{path}: at {mpp:g} µm/px it would be {width} x {height} px at 10x, outside the limits of one cell and "
             f"{MAX_CELLS // 10**6} million cells. Check the column 'mpp'."
         )
-    return Slide(path, vendor, levels, downsamples, mpp, level, (width, height), series)
+    return Slide(
+        *(path, vendor, levels, downsamples, mpp, level, (width, height)),
+        series=properties.get("dicom.SeriesInstanceUID"),
+        bounds=_bounds(properties, levels[0]),
+        injected=properties.get(openslide.PROPERTY_NAME_COMMENT) == INJECTED_MARK,
+        stated_mpp=stated[0] if stated else None,
+        objective=float(properties.get(openslide.PROPERTY_NAME_OBJECTIVE_POWER, 0)) or None,
+    )
 
 
-_Header = tuple[tuple[tuple[int, int], ...], tuple[float, ...], list[float], str | None]
+_Header = tuple[tuple[tuple[int, int], ...], tuple[float, ...], list[float], dict[str, str]]
 
 
 def _pyramid_header(path: Path) -> _Header:
     try:
         with openslide.OpenSlide(path) as handle:
-            series = handle.properties.get("dicom.SeriesInstanceUID")
-            return handle.level_dimensions, handle.level_downsamples, _stated_mpps(handle.properties), series
+            properties = dict(handle.properties)
+            return handle.level_dimensions, handle.level_downsamples, _stated_mpps(properties), properties
     except openslide.OpenSlideError as error:
-        raise BadInput(f"{path}: OpenSlide cannot read it: {error}.") from None
+        fix = " Convert it to a TIFF with JPEG tiles." if "compression" in str(error) else ""
+        raise BadInput(f"{path}: OpenSlide cannot read it: {error}.{fix}") from None
+
+
+def _bounds(properties: Mapping[str, str], size: tuple[int, int]) -> Box | None:
+    whole = 0, 0, *size
+    names = (f"openslide.bounds-{name}" for name in ("x", "y", "width", "height"))
+    left, top, width, height = (int(properties.get(name, side)) for name, side in zip(names, whole, strict=True))
+    return (left, top, width, height) if (left, top, width, height) != whole and min(width, height) > 0 else None
 
 
 def _stated_mpps(properties: Mapping[str, str]) -> list[float]:
@@ -90,7 +116,7 @@ def _image_header(path: Path) -> _Header:
         if image.mode not in ("RGB", "RGBA", "P", "CMYK", "YCbCr"):
             raise BadInput(f"{path}: a greyscale image (mode {image.mode}). Slides must be in colour: export RGB.")
         # Pillow reports 1 dpi for a TIFF that states nothing.
-        return (image.size,), (1.0,), [_UM_PER_INCH / float(dpi) for dpi in image.info.get("dpi", ()) if dpi > 1], None
+        return (image.size,), (1.0,), [_UM_PER_INCH / float(dpi) for dpi in image.info.get("dpi", ()) if dpi > 1], {}
 
 
 def _credible_mpp(path: Path, stated: list[float]) -> float:

@@ -54,6 +54,7 @@ def label_gaps(claimed: Result, found: Result) -> Iterator[str]:
         return (
             {f"detector.{name}": value for name, value in detector.items()}
             | {f"dataset.{name}": value for name, value in result.dataset}
+            | {f"pool.{name}": value for name, value in result.pool.model_dump(exclude={"folds", "whole"}).items()}
             | {f"slide {slide.name}": (slide.case, slide.fold, slide.clean) for slide in result.slides}
             | {"protocol": result.protocol.model_dump(mode="json"), "incomplete": result.incomplete}
         )

@@ -14,7 +14,8 @@ from cleanslide.pools.pool import Pool, Share
 from cleanslide.protocol import Protocol
 from cleanslide.runs.cohort import generation_plan
 from cleanslide.runs.plan import Context
-from cleanslide.slides.dataset import open_dataset, read_listing
+from cleanslide.slides.dataset import open_dataset
+from cleanslide.slides.listing import read_listing
 
 _FOLDER = Path(__file__).with_name("specimen_slides")
 
@@ -29,7 +30,7 @@ class Specimen:
 
 def specimen(context: Context) -> Specimen:
     cache: Cache = context.cache
-    listing, recipes = read_recipes(read_listing(_FOLDER, Path(), Problems()), cache)
+    listing, recipes = read_recipes(read_listing(_FOLDER, Path(), cache, Problems()), cache)
     for task in generation_plan(recipes, cache).tasks.values():
         list(task.run(context))
     clean, inked = open_dataset(listing, Protocol(), cache, Problems()).slides

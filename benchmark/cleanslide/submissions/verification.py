@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,16 @@ from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.files import read_result
 from cleanslide.metrics.measures import measure
 from cleanslide.metrics.result import Result
-from cleanslide.protocol import PoolRule, Protocol
-from cleanslide.runs.admission import admit, check_hidden
+from cleanslide.protocol import Protocol
+from cleanslide.runs.admission import admit
 from cleanslide.runs.arms import Arm
 from cleanslide.runs.assembly import trial_result
-from cleanslide.runs.cohort import Cohort
+from cleanslide.runs.cohort import Listings
+from cleanslide.runs.opening import open_data
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.request import chosen_study
 from cleanslide.runs.running import run_trials
-from cleanslide.slides.dataset import read_listing
+from cleanslide.slides.listing import CARD_FILE
 from cleanslide.submissions.claims import figure_gaps, figures, label_gaps
 from cleanslide.userfiles import blaming
 from cleanslide.verdicts.study import Design, Study, read_study
@@ -69,6 +70,7 @@ def verify(
     detector: str | Path | None = None,
     study: str | Path | None = None,
     dataset: str | Path | None = None,
+    fit_on: str | Path | None = None,
     weights: dict[str, Any] | None = None,
     tolerance: float = TOLERANCE,
     **options: Any,
@@ -88,7 +90,7 @@ def verify(
     if faults := [*_misnamed(claimed, submission, read_study(study) if study else None)]:
         return Verification(claimed, None, faults, None, tolerance)
     with _own_cache(Cache.open(settings.cache), Path(result)) as empty, workshop(settings, empty) as shop:
-        rerun = _rerun(claimed, Path(result), submission, study, dataset, shop)
+        rerun = _rerun(claimed, Path(result), submission, _terms(claimed, Path(result), study, dataset, fit_on), shop)
     if isinstance(rerun, Exception):
         return Verification(claimed, None, [f"The rerun failed: {rerun}"], None, tolerance)
     theirs, ours = figures(claimed), figures(rerun)
@@ -115,7 +117,7 @@ def _own_cache(usual: Cache, result: Path) -> Iterator[Cache]:
 def _misnamed(claimed: Result, submission: Submission, study: Study | None) -> Iterator[str]:
     design, pool = study.design if study else Design(dataset=""), claimed.pool
     rule = design.pool_rules.get(pool.name)
-    if rule is None or (rule.tissue, rule.balance) != (pool.tissue, pool.balance):
+    if rule is None or (rule.tissue, rule.balance, rule.size_of) != (pool.tissue, pool.balance, pool.size_of):
         yield f"Its pool is not what '{pool.name}' means. If a study defines it so, give --study."
     if study and (arm := design.arms.get(claimed.arm)):
         theirs = find_submission(arm.detector, {}, study.folder)
@@ -147,35 +149,37 @@ def _submission(claimed: Result, result: Path, detector: str | Path | None, weig
     return submission
 
 
-def _rerun(
-    claimed: Result,
-    result: Path,
-    submission: Submission,
-    study: str | Path | None,
-    dataset: str | Path | None,
-    shop: Workshop,
-) -> Result | Exception:
-    if study is None and dataset is None:
-        dataset = _built_in(claimed.dataset.name, "datasets", "slides.csv", result, "--dataset or --study")
-    chosen, problems = chosen_study(study, dataset), Problems()
+def _terms(
+    claimed: Result, result: Path, study: str | Path | None, dataset: str | Path | None, fit_on: str | Path | None
+) -> Study:
+    if study is not None:
+        return chosen_study(study, dataset, fit_on)
+    dataset = dataset or _built_in(claimed.dataset.name, "datasets", CARD_FILE, result, "--dataset or --study")
+    if claimed.pool.dataset and not fit_on:
+        fit_on = _built_in(claimed.pool.dataset.name, "datasets", CARD_FILE, result, "--fit-on or --study")
     with blaming(result):
-        rule = PoolRule.model_validate(claimed.pool.model_dump(include={"tissue", "balance"}))
         stated = {"level": (claimed.protocol.model_extra or {}).get("level"), "folds": max(2, len(claimed.folds))}
-        protocol = chosen.design.protocol if study else Protocol.model_validate(stated)
-    arm = Arm(claimed.arm, submission, claimed.pool.name, rule, (claimed.seed or 0,))
+        protocol = Protocol.model_validate(stated)
+    bare = chosen_study(None, dataset, fit_on)
+    return replace(bare, design=bare.design.model_copy(update={"protocol": protocol}))
+
+
+def _rerun(claimed: Result, result: Path, submission: Submission, study: Study, shop: Workshop) -> Result | Exception:
+    problems, pool = Problems(), claimed.pool.name
+    arm = Arm(claimed.arm, submission, pool, study.design.pool_rules[pool], (claimed.seed or 0,))
     detector = settle(submission, shop.placement, shop.cache)
     _check_same_detector(claimed, detector, problems)
     problems.raise_any()
     entrants, failures = admit([arm], {arm.name: detector}, shop, problems)
-    listing = read_listing(chosen.design.dataset, chosen.folder, problems)
-    check_hidden(listing, [shop.cache.root, result], entrants, problems)
-    cohort = Cohort.open(listing, protocol, shop.cache, shop.executor, problems)
+    cohort, pickings = open_data(study, Listings.read(study, shop, problems), entrants, [result], shop, problems)
     if cohort.dataset.digest != claimed.dataset.digest:
-        raise BadInput(f"{listing.path}: is not the data that {result} was made on. Give the same revision of it.")
+        raise BadInput(
+            f"{cohort.dataset.path}: is not the data that {result} was made on. Give the same revision of it."
+        )
     if cohort.protocol_record.digest != claimed.protocol.digest:
-        raise BadInput(f"{result}: was made with other folds or another protocol. Give its study with --study.")
-    trials = run_trials(entrants, cohort, shop, failures)
-    return trial_result(trials[0], cohort, shop.cache) if trials else next(iter(failures.values()))
+        raise BadInput(f"{result}: was made with other folds, training data or protocol. Give its study with --study.")
+    trials = run_trials(entrants, cohort, pickings, shop, failures)
+    return trial_result(trials[0], cohort) if trials else next(iter(failures.values()))
 
 
 def _check_same_detector(claimed: Result, detector: Detector, problems: Problems) -> None:

@@ -22,6 +22,17 @@ def teal_ink(image: np.ndarray) -> np.ndarray:
     return (hue >= low) & (hue <= high) & (saturation >= TEAL_MIN_SATURATION) & (value <= TEAL_MAX_VALUE)
 
 
+def marker_ink(image: np.ndarray) -> np.ndarray:
+    """Green, blue and black marker, at about 4 µm a pixel. Red marker looks like eosin, and is not found.
+
+    Both stains let through at least as much red as green, and neither is grey or black over more than a few nuclei.
+    """
+    red, green, blue = cv2.split(image.astype(np.int16))
+    lightest, darkest = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    inky = (green - red > 10 + green // 10) | (red < 35) | ((lightest < 130) & (lightest - darkest < 20))
+    return cv2.morphologyEx(inky.astype(np.uint8), cv2.MORPH_OPEN, np.ones((5, 5), np.uint8)) > 0
+
+
 def standing_out(thumbnail: np.ndarray) -> np.ndarray:
     """What lies near any pixel that differs from the glass. Everything, unless the slide is mostly pale."""
     glass = np.median(thumbnail[::4, ::4], axis=(0, 1))
@@ -30,7 +41,7 @@ def standing_out(thumbnail: np.ndarray) -> np.ndarray:
     return cv2.erode(cv2.inRange(thumbnail, glass - 20, glass + 20), np.ones((3, 3), np.uint8)) == 0
 
 
-def without_noise(tissue: np.ndarray, visible: np.ndarray) -> np.ndarray:
+def without_noise(tissue: np.ndarray, visible: np.ndarray, scanned_cells: float) -> np.ndarray:
     """Otsu's method always finds two classes. On a slide that is nearly bare, they are two halves of the noise."""
-    is_noise = visible.mean() < 0.05 and tissue.sum() > 10 * visible.sum()
+    is_noise = visible.sum() < 0.05 * scanned_cells and tissue.sum() > 10 * visible.sum()
     return tissue & visible if is_noise else tissue

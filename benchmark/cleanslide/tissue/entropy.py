@@ -11,7 +11,7 @@ from cleanslide.slides.slide import Slide
 
 def entropy_size(slide: Slide) -> tuple[int, int]:
     """The scale that LazySlide aims for, but fixed: its own choice of level depends on the memory that is free."""
-    width, height = slide.levels[0]
+    width, height = slide.scanned[2:]
     scale = min(1, slide.mpp / ENTROPY_MPP, math.sqrt(ENTROPY_MAX_PIXELS / (width * height)))
     return max(1, round(width * scale)), max(1, round(height * scale))
 

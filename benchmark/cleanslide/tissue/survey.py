@@ -1,6 +1,7 @@
 """Runs the tissue methods on a slide, and keeps their masks on the cell grid."""
 
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 
 import cv2
@@ -17,6 +18,7 @@ from cleanslide.tissue.colour import saturation_masks, standing_out, teal_ink, w
 from cleanslide.tissue.entropy import entropy_mask, entropy_size
 
 _FILE = "survey.npz"
+_PICTURE_PX = 640
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Survey:
     saturated_or_dark: np.ndarray
     entropy: np.ndarray
     teal: np.ndarray
+    thumbnail: np.ndarray  # For pictures.
 
     @classmethod
     def load(cls, entry: Entry) -> "Survey":
@@ -42,18 +45,51 @@ def survey_entry(pixels: Pixels, cache: Cache) -> Entry:
 
 def survey_slide(pixels: Pixels) -> Survey:
     slide = pixels.slide
-    sizes = [fitted_size(slide, THUMBNAIL_PX), entropy_size(slide), slide.grid[::-1]]
-    overview = pixels.overview(max(sizes[:2]))
-    thumbnail, textured, cells = (cv2.resize(overview, size, interpolation=cv2.INTER_AREA) for size in sizes)
+    overview = _overview(pixels)
+    look = _by_colour(slide, overview)
+    entropy = entropy_mask(cv2.resize(overview, entropy_size(slide), interpolation=cv2.INTER_AREA))
+    entropy = without_noise(nearest(entropy, slide, slide.bounds), look.visible, _scanned_cells(slide))
+    cells = np.maximum(np.round(np.multiply(slide.scanned[2:], slide.grid[::-1]) / slide.levels[0]), 1).astype(int)
+    teal = teal_ink(cv2.resize(overview, cells.tolist(), interpolation=cv2.INTER_AREA))
+    thumbnail = cv2.resize(look.thumbnail, fitted_size(slide, _PICTURE_PX), interpolation=cv2.INTER_AREA)
+    return Survey(look.saturated, look.saturated_or_dark, entropy, nearest(teal, slide, slide.bounds), thumbnail)
+
+
+@dataclass(frozen=True)
+class Glance:
+    """The quick half of a survey."""
+
+    thumbnail: np.ndarray
+    visible: np.ndarray
+    saturated: np.ndarray
+    saturated_or_dark: np.ndarray
+
+
+def glance_at(pixels: Pixels) -> Glance:
+    return _by_colour(pixels.slide, _overview(pixels))
+
+
+def _overview(pixels: Pixels) -> np.ndarray:
+    """Of the scan bounds: around them, a flat background would outvote the glass in Otsu's method."""
+    slide = pixels.slide
+    return pixels.overview(max(fitted_size(slide, THUMBNAIL_PX), entropy_size(slide)), slide.bounds)
+
+
+def _by_colour(slide: Slide, overview: np.ndarray) -> Glance:
+    thumbnail = cv2.resize(overview, fitted_size(slide, THUMBNAIL_PX), interpolation=cv2.INTER_AREA)
     if thumbnail.max() < 64 or (np.ptp(thumbnail) > 64 and not np.ptp(thumbnail, axis=2).any()):
         raise BadInput(f"{slide.path}: is greyscale or nearly black. Export it as bright-field RGB, 8 bits a channel.")
-    teal, visible = teal_ink(cells), nearest(standing_out(thumbnail), slide)
-    masks = (*saturation_masks(thumbnail), entropy_mask(textured))
-    saturated, saturated_or_dark, entropy = (without_noise(nearest(mask, slide), visible) for mask in masks)
-    return Survey(saturated, saturated_or_dark, entropy, teal)
+    visible, *masks = (
+        nearest(mask, slide, slide.bounds) for mask in (standing_out(thumbnail), *saturation_masks(thumbnail))
+    )
+    return Glance(thumbnail, visible, *(without_noise(mask, visible, _scanned_cells(slide)) for mask in masks))
+
+
+def _scanned_cells(slide: Slide) -> float:
+    return prod(slide.grid) * prod(slide.scanned[2:]) / prod(slide.levels[0])
 
 
 def fitted_size(slide: Slide, longest_px: int) -> tuple[int, int]:
-    width, height = slide.levels[0]
+    width, height = slide.scanned[2:]
     scale = min(1, longest_px / max(width, height))
     return max(1, round(width * scale)), max(1, round(height * scale))

@@ -19,7 +19,7 @@ class ArmResults:
     def __post_init__(self) -> None:
         if not self.results:
             raise BadInput("One side of the comparison has no result.")
-        if len({(r.detector.digest, r.pool.name, r.pool.tissue, r.pool.balance) for r in self.results}) > 1:
+        if len({(r.detector.digest, r.pool.name, r.pool.terms) for r in self.results}) > 1:
             arms = ", ".join(sorted({result.arm for result in self.results}))
             raise BadInput(f"{arms}: differ in detector or pool. One side of a comparison is one arm's seeds.")
         if len(set(self.seeds)) < len(self.seeds):

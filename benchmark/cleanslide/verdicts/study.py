@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue, model_validator
 from cleanslide.builtin import locate
 from cleanslide.cache.digests import file_digest
 from cleanslide.metrics.result import Result
-from cleanslide.protocol import TISSUE_METHODS, PoolRule, Protocol
+from cleanslide.protocol import PAPER_POOLS, PLAIN_POOLS, PoolRule, Protocol
 from cleanslide.userfiles import Name, Strict, read_toml
 from cleanslide.verdicts.criteria import Criterion, default_criteria
 from cleanslide.verdicts.verdict import StudyRecord
@@ -36,6 +36,7 @@ class Design(Strict):
     name: Name | None = None
     description: str = ""
     dataset: str
+    fit_on: str | None = None  # Another data set. Without one, `dataset` is cross-validated.
     seeds: Seeds = [DEFAULT_SEED]
     protocol: Protocol = Field(default_factory=Protocol)
     pools: dict[Name, PoolRule] = {}
@@ -45,8 +46,7 @@ class Design(Strict):
 
     @property
     def pool_rules(self) -> dict[str, PoolRule]:
-        built_in: dict[str, PoolRule] = {method: PoolRule(tissue=method) for method in TISSUE_METHODS}
-        return built_in | self.pools
+        return PLAIN_POOLS | PAPER_POOLS | self.pools
 
     def arms_on(self, pool: str) -> list[ArmDesign]:
         return [arm for arm in self.arms.values() if arm.pool == pool]
@@ -56,9 +56,11 @@ class Design(Strict):
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
-        if taken := self.pools.keys() & TISSUE_METHODS:
+        if taken := self.pools.keys() & PLAIN_POOLS:
             raise ValueError(f"the pool '{min(taken)}' is built in. Give yours another name")
         wanted = [("pool", arm.pool, [*self.pool_rules]) for arm in self.arms.values()]
+        uncut = [name for name, rule in self.pool_rules.items() if not rule.size_of]
+        wanted += [("uncut pool", rule.size_of, uncut) for rule in self.pool_rules.values() if rule.size_of]
         for comparison in self.comparisons:
             wanted += [("arm", name, [*self.arms]) for name in (comparison.baseline, comparison.candidate)]
             wanted += [("criterion", name, [*self.criteria]) for name in comparison.criteria or ()]

@@ -1,0 +1,117 @@
+"""What the cache holds, and its removal."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from cleanslide.cache.store import DOWNLOADS, MARKER, Cache
+from cleanslide.errors import BadInput, TaskFailed
+
+UNUSED_DAYS = 30
+
+PARTS = {
+    DOWNLOADS: ("Fetched data sets", [DOWNLOADS]),
+    "weights": ("Weights from a URL", ["weights"]),
+    "images": ("Container images", ["images"]),
+    "phantom": ("Generated slides", ["phantom"]),
+    "decoded": ("Plain images, decoded", ["decoded"]),
+    "tissue": ("Truth, tissue and patches", ["slides", "truth", "tissue", "layout", "patches", "clear-space"]),
+    "tiles": ("Encoders' outputs", ["tiles"]),
+    "models": ("Fitted models, and checkpoints", ["models", "checkpoints"]),
+    "maps": ("Score maps", ["maps", "supplied"]),
+    "counts": ("Counts and overlays", ["counts", "overlays"]),
+    "other": ("Digests, logs and scratch", ["digests", "code", "abilities", "sizes", "slurm", "verifying", "."]),
+}
+_NEED_THE_NETWORK = (DOWNLOADS, "weights", "images")
+# The cache may have been put in a folder that has a `models` or `images` of its user's.
+_OURS = re.compile(r"[0-9a-f]{64}(\.\w+)*|[0-9a-f]{32}-.+|cleanslide-[0-9a-f]{12}")
+_TEMPORARY = re.compile(r"temporary-\w{8}")
+
+
+@dataclass(frozen=True)
+class PartUsage:
+    part: str
+    holds: str
+    entries: int
+    bytes: int
+    pruned_bytes: int
+
+
+@dataclass(frozen=True)
+class CacheUsage:
+    path: Path
+    parts: list[PartUsage]  # As they were before any pruning.
+    free_bytes: int
+    pruned: bool  # If not, `pruned_bytes` is what pruning would remove.
+
+
+def cache_usage(
+    *, prune: bool = False, older_than: float | None = None, parts: Sequence[str] = (), cache: str | Path | None = None
+) -> CacheUsage:
+    """Pruning takes what a killed run left, and what no run has used for `older_than` days: 30, or 0 for named parts.
+
+    What needs the network to come back goes only if its part is named.
+    """
+    if unknown := set(parts) - PARTS.keys():
+        raise BadInput(f"--part {min(unknown)}: unknown. The parts are {', '.join(PARTS)}.")
+    days = (0 if parts else UNUSED_DAYS) if older_than is None else older_than
+    if not days >= 0:
+        raise BadInput("--older-than: must be a number of days, 0 or more.")
+    store, usage = Cache.open(cache), []
+    with ExitStack() as held:
+        try:
+            if prune:
+                held.enter_context(store.in_use(alone=True))
+        except BlockingIOError:
+            raise TaskFailed(f"{store.root}: a run is using it, so nothing was removed. Try again later.") from None
+        for part, (holds, stages) in PARTS.items():
+            chosen = part in parts if parts else part not in _NEED_THE_NETWORK
+            entries = size = pruned = 0
+            for item in (item for stage in stages for item in _items(store.root, stage)):
+                taken, used = _weigh(item)
+                entries, size = entries + (item.suffix != ".lock"), size + taken
+                left_behind = item.suffix == ".partial" or item.parent == store.root
+                if (left_behind and (chosen or not parts)) or (chosen and time.time() - used >= days * 86_400):
+                    pruned += taken
+                    if prune:
+                        _remove(item)
+            if entries:
+                usage.append(PartUsage(part, holds, entries, size, pruned))
+    return CacheUsage(store.root, usage, shutil.disk_usage(store.root).free, prune)
+
+
+def _items(root: Path, stage: str) -> Iterator[Path]:
+    for item in sorted((root / stage).glob("*")):
+        if stage == DOWNLOADS:
+            yield from [item] if (item / MARKER).exists() else []
+        elif (_TEMPORARY if stage == "." else _OURS).fullmatch(item.name):
+            yield item
+
+
+def _weigh(item: Path) -> tuple[int, float]:
+    """Its bytes, and when it or a part of it was last made or used. Links to adopted files are not followed."""
+    paths = [item, *(Path(parent, name) for parent, folders, files in os.walk(item) for name in folders + files)]
+    size, used = 0, 0.0
+    for path in paths:
+        try:
+            stat = path.lstat()
+        except FileNotFoundError:  # A run is at work.
+            continue
+        size, used = size + stat.st_blocks * 512, max(used, stat.st_mtime)
+    return size, used
+
+
+def _remove(item: Path) -> None:
+    if item.is_symlink() or not item.is_dir():
+        item.unlink()
+        return
+    # An unpacked image has folders that even their owner may not write to.
+    for parent, _, _ in os.walk(item):
+        if not os.access(parent, os.W_OK):
+            Path(parent).chmod(0o700)
+    shutil.rmtree(item)

@@ -1,0 +1,181 @@
+"""Drafts slides.csv from the names of a folder's files. What is in doubt is left unlabelled, and said."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cleanslide.cache.store import MARKER, write_atomically
+from cleanslide.errors import BadInput, Problems, some
+from cleanslide.slides.listing import LIST_FILE, plain_name, tcga_case
+from cleanslide.slides.slide import describe_slide
+from cleanslide.slides.table import table_bytes
+from cleanslide.slides.truth import SHAPE_SUFFIXES
+from cleanslide.userfiles import blaming, walk
+
+MAX_FILES = 200_000
+
+_SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs", ".dcm")
+_IMAGES = (".tif", ".tiff", ".png", ".jpg", ".jpeg")
+_MARKS = {
+    "mask",
+    "annotation",
+    "annot",
+    "label",
+    "gt",
+    "truth",
+    "groundtruth",
+    "artifact",
+    "artefact",
+    "xml",
+    "geojson",
+}
+_PICTURES = {"thumb", "thumbnail", "preview", "macro", "overlay", "overview"}
+_COLUMNS = ("annotation", "tissue", "grandqc")
+_PASSED_OVER = "other"
+
+
+@dataclass(frozen=True)
+class Draft:
+    path: Path
+    slides: int
+    labelled: int
+    notes: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [f"Wrote {self.path}. Slides: {self.slides}. With an annotation: {self.labelled}.", *self.notes]
+        )
+
+
+def draft_list(folder: Path) -> Draft:
+    files = sorted(_files(folder))
+    slides = _one_a_series([file for file in files if file.suffix.lower() not in SHAPE_SUFFIXES])
+    # A file that is named after a slide is no slide itself.
+    candidates = [file for file in slides if file.suffix.lower() in _SCANS or not _role(_folder_words(file, folder))]
+    by_name = defaultdict(list)
+    for slide in candidates:
+        for name in (slide.stem, slide.name):
+            by_name[plain_name(name)].append(slide)
+    owned = {file: found for file in files if (found := _owner(file, by_name, folder))}
+    slides = [slide for slide in candidates if slide not in owned and not _is_stray(slide)]
+    if not slides:
+        raise BadInput(f"{folder}: has neither {LIST_FILE} nor any slide ({', '.join((*_SCANS, *_IMAGES))}).")
+    claims = defaultdict(list)
+    for file, (owner, role) in owned.items():
+        claims[owner, role].append(file)
+
+    def listed(file: Path) -> str:
+        return file.relative_to(folder).as_posix()
+
+    rows, notes, used = [], [], set(slides)
+    for slide in slides:
+        row = {"slide": listed(slide)} | dict.fromkeys(_COLUMNS, "") | {"case": tcga_case(slide), "mpp": ""}
+        for column in _COLUMNS:
+            used.update(named := claims[slide, column])
+            if len(named) == 1:
+                row[column] = listed(named[0])
+            elif named:
+                notes.append(f"{listed(slide)} could have {' or '.join(map(listed, named))} as its {column}. Give one.")
+        rows.append(row)
+    kept = [column for column in rows[0] if column not in ("tissue", "grandqc") or any(row[column] for row in rows)]
+    with blaming(path := folder / LIST_FILE):
+        write_atomically(path, table_bytes([{column: row[column] for column in kept} for row in rows]))
+    if unlabelled := [row["slide"] for row in rows if not row["annotation"]]:
+        notes.append(f"Not labelled: {some(unlabelled)}. Write 'clean' for those that you looked at and found so.")
+    if unused := [listed(file) for file in files if file not in used and file.suffix.lower() != ".dcm"]:
+        notes.append(f"Neither a slide nor plainly one's annotation: {some(unused)}.")
+    if not all(row["case"] for row in rows):
+        notes.append("Fill in 'case' where slides share a patient, so that they stay in one fold.")
+    notes.append("Check the list, and run the command again for a report on each slide.")
+    return Draft(path, len(rows), len(rows) - len(unlabelled), notes)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    count = 0
+    for parent, folders, names in walk(folder):
+        if (parent / MARKER).exists() or "leaderboard.md" in names:  # A cache, or a run's output.
+            folders.clear()
+            continue
+        if (count := count + len(names)) > MAX_FILES:
+            raise BadInput(f"{folder}: holds over {MAX_FILES:,} files. Give the folder of one cohort.")
+        folders[:] = [name for name in folders if f"{name}.mrxs" not in names]
+        # A VMS slide keeps its pixels in JPEG files that are named after it.
+        indexes = tuple(name[:-4] for name in names if name.lower().endswith((".vms", ".vmu")))
+        for name in names:
+            companion = name.startswith(indexes) and name.lower().endswith(".jpg")
+            if not companion and name.lower().endswith((*_SCANS, *_IMAGES, *SHAPE_SUFFIXES)):
+                yield parent / name
+
+
+def _one_a_series(files: Sequence[Path]) -> list[Path]:
+    def series(file: Path) -> object:
+        with Problems().gather():  # A file that does not open is listed, and the report says why.
+            if file.suffix.lower() == ".dcm":
+                return describe_slide(file, 1.0, "nearest").series or file
+        return file
+
+    return sorted({series(file): file for file in reversed(files)}.values())
+
+
+def _words(text: str) -> set[str]:
+    return {word.removesuffix("s") for word in re.split(r"[\W_]+", text.casefold()) if word}
+
+
+def _folder_words(file: Path, folder: Path) -> set[str]:
+    """Of the folders between, those that are named for what they hold. `artifact_slides` holds slides."""
+    named = (_words(name) for name in file.relative_to(folder).parts[:-1])
+    holds = (words for words in named if not words & {"slide", "image", "scan", "wsi", "case", "cohort"})
+    return set[str]().union(*holds)
+
+
+def _role(words: set[str]) -> str | None:
+    if words & _PICTURES:
+        return _PASSED_OVER
+    if words >= {"mask", "qc"}:
+        return "grandqc"
+    if "tissue" in words and words <= _MARKS | {"tissue", "manual"}:
+        return "tissue"
+    return "annotation" if words & _MARKS else None
+
+
+def _is_stray(file: Path) -> bool:
+    """A mask whose slide is not there."""
+    last = _words(re.split(r"[\W_]+", file.stem)[-1])
+    return file.suffix.lower() not in _SCANS and bool(last & (_PICTURES | {"mask", "annotation", "label", "gt"}))
+
+
+def _owner(file: Path, by_name: dict[str, list[Path]], folder: Path) -> tuple[Path | None, str] | None:
+    """The slide that a file is named after, if any, and what the file is to it."""
+    if file.suffix.lower() in _SCANS:
+        return None
+    stem, around = plain_name(file.stem), _folder_words(file, folder)
+    for end in sorted({len(stem), *(found.start() for found in re.finditer(r"[\W_]", stem))}, reverse=True):
+        rest = _words(stem[end:])
+        owners = [slide for slide in by_name.get(stem[:end], ()) if slide != file]
+        if not rest and not _role(around) and file.suffix.lower() in _IMAGES:
+            # Of two images with one name, only a PNG beside a scan is taken for a mask.
+            owners = [slide for slide in owners if _rank(slide) < _rank(file)]
+        if not owners:
+            continue
+        if rest - _MARKS - {"tissue", "manual"}:
+            # Such as HistoQC's a.svs_mask_use.png. But a_2.png is another slide.
+            if stem[:end] == plain_name(owners[0].name) or rest & (_PICTURES | _MARKS):
+                return None, _PASSED_OVER
+            continue
+        lossy = file.suffix.lower() in (".jpg", ".jpeg")
+        model_made = stem.endswith(f"{owners[0].suffix.lower()}_mask") and not _role(around)
+        role = _role(rest | around) or (_PASSED_OVER if lossy else "annotation")
+        return _nearest(owners, file), _PASSED_OVER if model_made else role
+    return None
+
+
+def _rank(file: Path) -> int:
+    return 0 if file.suffix.lower() in _SCANS else 1 if file.suffix.lower() in (".tif", ".tiff") else 2
+
+
+def _nearest(slides: Sequence[Path], file: Path) -> Path | None:
+    """Of slides with one name, the one that shares the most folder names with the file."""
+    shared = [len({*slide.parts[:-1]} & {*file.parts[:-1]}) for slide in slides]
+    return slides[shared.index(max(shared))] if shared.count(max(shared)) == 1 else None

@@ -1,0 +1,182 @@
+"""Turns clean slides into a new data set, with artifacts whose truth is exact."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from cleanslide.cache.digests import seed_from
+from cleanslide.errors import BadInput, Problems
+from cleanslide.phantom.artifacts import KINDS
+from cleanslide.phantom.injection import MIN_BOX_PX, Spot, choose_spots, write_copy
+from cleanslide.pools.layout import EITHER, Layout
+from cleanslide.protocol import Protocol
+from cleanslide.runs.cohort import Cohort, complete, open_one
+from cleanslide.runs.disk import check_free
+from cleanslide.runs.options import Workshop, checked_options, workshop
+from cleanslide.runs.output import prove_writable
+from cleanslide.runs.plan import Context, Plan, Task
+from cleanslide.slides.listing import CARD_FILE, LIST_FILE, Listing, read_listing
+from cleanslide.slides.table import table_bytes
+
+STRENGTHS = (0.25, 0.5, 1.0)
+MAX_STRENGTH = 4
+_BYTES_A_PIXEL = 2
+
+
+@dataclass(frozen=True)
+class Injection:
+    folder: Path
+    sources: int
+    strengths: list[float]
+    artifacts: dict[str, int]  # By kind, at each strength.
+    notes: list[str]
+
+    def __str__(self) -> str:
+        strengths = ", ".join(f"{strength:g}" for strength in self.strengths)
+        counts = ", ".join(f"{count} {kind}" for kind, count in self.artifacts.items())
+        return "\n".join(
+            [
+                f"Wrote {self.folder}: a control of each of {self.sources} slides, and copies at strength {strengths}.",
+                f"Artifacts at each strength: {counts}.",
+                *(f"Note: {note}" for note in self.notes),
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class _Copy(Task):
+    stage = "Injecting"
+    layout: Layout
+    spots: tuple[Spot, ...]
+    strength: float
+    folder: Path
+
+    @property
+    def key(self) -> str:
+        return f"{self.layout.slide.name}-{f'strength-{self.strength:g}' if self.spots else 'control'}"
+
+    def row(self, prefix: str) -> dict[str, str]:
+        return {
+            "slide": f"{prefix}slides/{self.key}.tiff",
+            "annotation": f"{prefix}masks/{self.key}.png" if self.spots else "clean",
+            "case": self.layout.slide.case,
+            "strength": f"{self.strength:g}",
+        }
+
+    def done(self) -> bool:
+        return False
+
+    def run(self, context: Context) -> Iterator[float]:
+        files = self.folder / "slides" / f"{self.key}.tiff", self.folder / "masks" / f"{self.key}.png"
+        write_copy(self.layout.slide.pixels, self.layout.region(EITHER), self.spots, self.strength, *files)
+        yield 1
+
+    @property
+    def memory_mb(self) -> float:
+        return 700 + prod(self.layout.slide.pixels.slide.size_px) * 0.6e-6
+
+
+def inject(
+    dataset: str | Path,
+    *,
+    out: str | Path,
+    kinds: Sequence[str] = tuple(KINDS),
+    strengths: Sequence[float] = STRENGTHS,
+    seed: int = 0,
+    assume_clean: bool = False,
+    **options: Any,
+) -> Injection:
+    """Takes the data set's clean slides, and with `assume_clean` its unlabelled ones. `out` must be new or empty."""
+    folder, kinds, strengths = Path(out), list(dict.fromkeys(kinds)), sorted({float(f"{s:g}") for s in strengths})
+    problems = _checked(folder, kinds, strengths)
+    with workshop(checked_options(options)) as shop:
+        listing = read_listing(dataset, Path(), shop.store, problems)
+        cohort = _clean_slides(listing, assume_clean, shop, problems)
+        prove_writable(folder)
+        pixels = sum(prod(layout.slide.pixels.slide.size_px) for layout in cohort.layouts.values())
+        check_free(folder, pixels * (len(strengths) + 1) * _BYTES_A_PIXEL, "Take fewer slides or strengths.")
+        cohort.lay_out(shop, with_pools=False)
+        spots = {
+            name: tuple(choose_spots(layout.region(EITHER), kinds, seed_from(seed, layout.slide.identity)))
+            for name, layout in cohort.layouts.items()
+        }
+        if not any(spots.values()):
+            raise BadInput(f"{listing.path}: no clean slide has {MIN_BOX_PX} px of tissue at 10x. Check 'mpp'.")
+        # Made in a folder of its own, so that a data set is never there in part.
+        partial = folder / f".{uuid.uuid4().hex}.partial"
+        copies = [
+            _Copy(cohort.layouts[name], spots[name] if strength else (), strength, partial)
+            for name in spots
+            for strength in ([0.0, *strengths] if spots[name] else [])
+        ]
+        try:
+            _write(partial, copies, cohort, seed, shop)
+            for made in sorted(partial.iterdir(), key=lambda path: path.name == LIST_FILE):
+                made.rename(folder / made.name)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    notes = []
+    if unused := len(listing.rows) - len(cohort.layouts):
+        notes.append(f"Slides that are not known to be clean were left out: {unused}.")
+    if small := [name for name, found in spots.items() if not found]:
+        notes.append(f"Too little tissue for an artifact, so left out: {', '.join(small)}.")
+    counts = {kind: sum(spot.kind == kind for found in spots.values() for spot in found) for kind in kinds}
+    return Injection(folder, len(spots) - len(small), strengths, counts, notes)
+
+
+def _checked(folder: Path, kinds: Sequence[str], strengths: Sequence[float]) -> Problems:
+    problems = Problems()
+    if not kinds or not set(kinds) <= KINDS.keys():
+        problems.add(f"--kind: must be among {', '.join(KINDS)}.")
+    if not strengths or not all(0.01 <= strength <= MAX_STRENGTH for strength in strengths):
+        problems.add(f"--strength: must be from 0.01 to {MAX_STRENGTH}. The phantom's artifacts have 1.")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        problems.add(f"{folder}: is there already, and nothing is ever written over. Give --out a new folder.")
+    return problems
+
+
+def _clean_slides(listing: Listing, assume_clean: bool, shop: Workshop, problems: Problems) -> Cohort:
+    none = f"{listing.path}: no slide is clean. Write 'clean' in the column 'annotation', or give --assume-clean."
+    if not (assume_clean or listing.card.generator or any(row.labelled for row in listing.rows)):
+        raise BadInput(*problems.found, none)
+    cohort = open_one(listing.all_labelled() if assume_clean else listing.without_folds(), Protocol(), shop, problems)
+    # A mark too small to matter to a clean slide would still make the truth of its copies wrong.
+    layouts = {name: each for name, each in cohort.layouts.items() if not each.slide.truth.touched().any()}
+    if not layouts:
+        raise BadInput(none)
+    return replace(cohort, layouts=layouts)
+
+
+def _write(folder: Path, copies: Sequence[_Copy], cohort: Cohort, seed: int, shop: Workshop) -> None:
+    plan = Plan()
+    for name in ("slides", "masks"):
+        (folder / name).mkdir(parents=True)
+    for copy in copies:
+        plan.add(copy, goal="all")
+    complete(shop.executor, plan)
+    _describe(folder, [copy.row("") for copy in copies], "injected", cohort, seed)
+    if len(strengths := sorted({copy.strength for copy in copies} - {0})) > 1:
+        for strength in strengths:
+            rows = [copy.row("../") for copy in copies if copy.strength in (0, strength)]
+            _describe(folder / f"strength-{strength:g}", rows, f"injected-{strength:g}", cohort, seed)
+
+
+def _describe(folder: Path, rows: Sequence[dict[str, str]], suffix: str, cohort: Cohort, seed: int) -> None:
+    source = cohort.dataset_record
+    card = {
+        "name": f"{source.name[:90]}-{suffix}",
+        "description": f"Artifacts injected with seed {seed} into the clean slides of {source.label}.",
+        "origin": "injected",
+        "licence": cohort.listing.card.licence,
+        "sources": cohort.listing.card.sources,
+        "clean_share": 0,
+    }
+    folder.mkdir(exist_ok=True)
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in card.items())
+    (folder / CARD_FILE).write_text("".join(lines), encoding="utf-8")
+    (folder / LIST_FILE).write_bytes(table_bytes(rows))

@@ -1,0 +1,170 @@
+"""Completes a data set's files."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from cleanslide.cache.store import DOWNLOADS, MARKER, Cache, lock
+from cleanslide.errors import BadInput, Problems, TaskFailed, some
+from cleanslide.fetching.adoption import adopt
+from cleanslide.fetching.hosts import ARCHIVES, HOSTS, Stock
+from cleanslide.fetching.part import Part
+from cleanslide.fetching.transfer import FetchFailed, Unreachable
+from cleanslide.runs.disk import check_free
+from cleanslide.runs.output import prove_writable
+from cleanslide.runs.plan import Progress
+from cleanslide.slides.listing import Listing, find_listing, shortfall
+from cleanslide.userfiles import home_expanded
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What is about to be downloaded, and under which licences."""
+
+    name: str
+    folder: Path
+    lines: list[str]
+    bytes: int  # Of the files whose size is known.
+    files: int
+
+    def __str__(self) -> str:
+        total = f"To download into {self.folder}: {decimal(self.bytes)}." if self.files else "Nothing to download."
+        return "\n".join([f"{self.name}:", *(f"  {line}" for line in self.lines), total])
+
+
+@dataclass(frozen=True)
+class Fetched:
+    folder: Path
+    downloaded: int
+    adopted: int
+    ready: bool  # Every file that a run needs is there.
+    notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        state = "The data set is ready" if self.ready else "The data set is not whole"
+        counts = f"Downloaded: {self.downloaded}. Adopted: {self.adopted}."
+        return "\n".join([f"{state} in {self.folder}. {counts}", *(f"Note: {note}" for note in self.notes)])
+
+
+def fetch(
+    dataset: str | Path,
+    *,
+    source: str | Path | None = None,
+    only: Sequence[str] = (),
+    agree: Callable[[Terms], bool] | None = None,
+    cache: str | Path | None = None,
+    progress: Progress | None = None,
+) -> Fetched:
+    """Downloads what is missing, once `agree` has seen the terms; or with `source`, links to that folder's files.
+
+    Raises `TaskFailed` if a file cannot be had, after the others have been fetched.
+    """
+    store, problems, report = Cache.open(cache), Problems(), progress or (lambda *_: None)
+    listing = find_listing(dataset, Path(), store, problems)
+    problems.raise_any()
+    downloads = listing.card.downloads
+    if not downloads:
+        raise BadInput(f"{listing.name}: its card names no downloads, so there is nothing to fetch.")
+    if unknown := set(only) - downloads.keys():
+        raise BadInput(f"--only {min(unknown)}: the parts of {listing.name} are {', '.join(downloads)}.")
+    parts = [Part(name, each, listing, store) for name, each in downloads.items() if name in only or not only]
+    prove_writable(listing.home)
+    if listing.home != listing.path.parent:
+        (listing.home / MARKER).touch()
+    failures, downloaded, adopted = list[str](), 0, 0
+    with store.in_use(), lock(store.entry(DOWNLOADS, str(listing.home.resolve())).path):
+        _check_present(parts)
+        if source is not None:
+            adopted = adopt(home_expanded(source), parts, report, problems)
+            problems.raise_any()
+        elif (arrived := _download(listing, parts, agree or (lambda _: True), report, failures)) is None:
+            return Fetched(listing.home, 0, 0, not shortfall(listing))
+        else:
+            downloaded = arrived
+    gap = shortfall(find_listing(dataset, Path(), store, problems))
+    notes = [
+        f"{part.name}: not there: {some([path.name for path in gone])}." for part in parts if (gone := part.missing())
+    ]
+    if source is not None and gap and not only:
+        raise BadInput(f"{gap} Files adopted: {adopted}. Give --from another folder, or fetch the rest without it.")
+    if source is None and (failures := failures or notes or ([gap] if gap and not only else [])):
+        ending = "What arrived is kept, and the same command goes on from there."
+        raise TaskFailed("\n".join([*failures, ending + ("" if gap else " The slides and annotations are whole.")]))
+    records = [part for part in parts if part.is_whole_record and any(part.folder.glob("[!.]*"))]
+    notes += [f"{part.name}: is in {part.folder}, as published." for part in records]
+    return Fetched(listing.home, downloaded, adopted, not gap, notes)
+
+
+def _check_present(parts: Sequence[Part]) -> None:
+    """A file that is there but wrong may be the user's own, so it is never replaced."""
+    faults = [
+        f"{path}: {fault}. Move it away, and fetch again."
+        for part in parts
+        for path in part.rows
+        if path.is_file() and (fault := part.fault_of(path, path))
+    ]
+    if faults:
+        raise BadInput(*faults)
+
+
+def _download(
+    listing: Listing, parts: Sequence[Part], agree: Callable[[Terms], bool], progress: Progress, failures: list[str]
+) -> int | None:
+    """How many files arrived, or None if the terms were declined."""
+    stocks, lines = {}, []
+    for part in parts:
+        try:
+            stocks[part.name] = HOSTS[part.download.host](part)
+        except (FetchFailed, KeyError, TypeError) as error:
+            failures.append(f"{part.name}: {_cause(error)}.")
+        lines.append(_line(part, stocks.get(part.name)))
+    parcels = [parcel for stock in stocks.values() for parcel in stock.parcels]
+    terms = Terms(listing.name, listing.home, lines, sum(parcel.size or 0 for parcel in parcels), len(parcels))
+    if not agree(terms):
+        return None
+    begun = [file for pattern in ("*/.*.partial", f"{ARCHIVES}/[!.]*") for file in listing.home.glob(pattern)]
+    needed = terms.bytes + sum(each.unpacked_size for each in parcels) - sum(file.stat().st_size for file in begun)
+    check_free(listing.home, needed, "Make room, or set CLEANSLIDE_CACHE to a larger disk.")
+    return sum(_take(name, stock, progress, failures) for name, stock in stocks.items())
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, FetchFailed) else f"the host's answer has a form not seen before ({error!r})"
+
+
+def _line(part: Part, stock: Stock | None) -> str:
+    if stock is None:
+        amount = "not reached"
+    elif not stock.parcels:
+        amount = "already there"
+    else:
+        sizes = [parcel.size for parcel in stock.parcels]
+        amount = f"files: {len(sizes)}, " + (
+            "size not published" if None in sizes else decimal(sum(filter(None, sizes)))
+        )
+    stated = f" (the host says: {stock.licence})" if stock and stock.licence else ""
+    return f"{part.name}, from {part.download.host}: {amount}. Licence: {part.download.licence}{stated}."
+
+
+def _take(name: str, stock: Stock, progress: Progress, failures: list[str]) -> int:
+    by_size = all(parcel.size for parcel in stock.parcels)
+    weights = [(parcel.size or 0) / 1e6 if by_size else 1 for parcel in stock.parcels]
+    stage, total, done, arrived = f"{name} ({'MB' if by_size else 'files'})", ceil(sum(weights)), 0.0, 0
+    for parcel, weight in zip(stock.parcels, weights, strict=True):
+
+        def advance(size: int, done: float = done, weight: float = weight) -> None:
+            progress(stage, done + (min(weight, size / 1e6) if by_size else 0), total)
+
+        advance(0)
+        try:
+            parcel.get(advance)
+            done, arrived = done + weight, arrived + 1
+        except (FetchFailed, KeyError, TypeError) as error:
+            failures.append(f"{name}: {parcel.name}: {_cause(error)}.")
+            if isinstance(error, Unreachable):
+                break
+        progress(stage, total if arrived == len(weights) else done, total)
+    return arrived

@@ -1,0 +1,68 @@
+"""All that is checked and made ready before a run's long work, or a dry run's forecast."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cleanslide.errors import Problems
+from cleanslide.pools.pool import Picking
+from cleanslide.runs.admission import admit, check_folds, check_hidden, settle_all
+from cleanslide.runs.arms import Lineup
+from cleanslide.runs.cohort import Cohort, Listings, Opener, open_cohort, open_one
+from cleanslide.runs.options import Workshop
+from cleanslide.runs.output import OutFolder
+from cleanslide.runs.planning import Entrant
+from cleanslide.runs.pooling import check_masks, read_picking
+from cleanslide.runs.request import Request
+from cleanslide.verdicts.study import Study
+
+
+@dataclass(frozen=True)
+class Opening:
+    lineup: Lineup
+    entrants: list[Entrant]
+    failures: dict[str, Exception]  # By trial.
+    cohort: Cohort
+    pickings: dict[str, Picking]  # By pool.
+
+
+def open_run(
+    request: Request, out: Path | None, shop: Workshop, excused: list[str] | None = None, opener: Opener = open_one
+) -> Opening:
+    study, problems = request.study, request.problems
+    detectors = settle_all(request.lineup.arms, shop, problems, excused)
+    lineup = request.lineup.keeping([arm for arm in request.lineup.arms if arm.name in detectors])
+    entrants, failures = admit(lineup.arms, detectors, shop, problems)
+    with problems.gather():
+        listings = Listings.read(study, shop, problems)
+        if out:
+            OutFolder(out, None).check_room(lineup.trials, listings.scored.name, problems)
+        cohort, pickings = open_data(study, listings, entrants, [out] if out else [], shop, problems, opener)
+    problems.raise_any()
+    return Opening(lineup, entrants, failures, cohort, pickings)
+
+
+def open_data(
+    study: Study,
+    listings: Listings,
+    entrants: Sequence[Entrant],
+    secrets: Sequence[Path],
+    shop: Workshop,
+    problems: Problems,
+    opener: Opener = open_one,
+) -> tuple[Cohort, dict[str, Picking]]:
+    fitted = dict.fromkeys(entrant.arm.pool for entrant in entrants if entrant.abilities.fits)
+    if fitted and not study.design.fit_on:
+        check_folds(listings.scored, problems)
+    for pool in fitted:
+        with problems.gather():
+            check_masks(pool, study, listings.fit_on or listings.scored)
+    for listing in listings:
+        check_hidden(listing, [shop.cache.root, *secrets], entrants, problems)
+    cohort = open_cohort(listings, study.design.protocol, shop, problems, opener)
+    pickings = {entrant.arm.pool: Picking(entrant.arm.rule) for entrant in entrants}
+    for pool in fitted:
+        with problems.gather():
+            pickings[pool] = read_picking(pool, study, cohort)
+    problems.raise_any()
+    return cohort, pickings
