@@ -118,7 +118,7 @@ class FindTissue(EntryTask):
 
     @property
     def memory_mb(self) -> float:
-        return prod(entropy_size(self.layout.slide.pixels.slide)) * 110e-6 + super().memory_mb
+        return prod(entropy_size(self.layout.slide.pixels.slide)) * 40e-6 + super().memory_mb
 
 
 @dataclass(frozen=True)

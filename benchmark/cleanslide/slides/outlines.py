@@ -130,7 +130,7 @@ def _on_the_slide(path: Path, slide: Slide, outlines: list[Outline], remarks: li
     if 2 * kept < drawn or 2 * lost > len(outlines):
         hint = ", or set annotation_origin in dataset.toml" if slide.bounds else ""
         raise BadInput(
-            f"{path}: lies mostly outside the {width} x {height} px {'scanned ' if slide.bounds else ''}of {slide.path.name}. "
+            f"{path}: lies mostly outside the {width} x {height} px of the scan in {slide.path.name}. "
             f"Check that it was drawn on this slide, at full resolution{hint}."
         )
     remarks = remarks + ([f"shapes outside the slide: {lost}"] if lost else [])

@@ -22,10 +22,11 @@ def entropy_mask(image: np.ndarray) -> np.ndarray:
     The inversion check is off: it turns a tightly cropped image inside out.
     """
     from lazyslide.cv import BinaryMask
-    from lazyslide.cv.transform import EntropyThreshold, MorphClose
+    from lazyslide.cv.transform import MorphClose
 
-    textured = EntropyThreshold(disk_radius=4, relaxed_threshold=True, invert_check=False).apply(image)
-    closed = MorphClose(kernel_size=7, n_iterations=3).apply(textured)
+    from cleanslide.tissue.texture import textured
+
+    closed = MorphClose(kernel_size=7, n_iterations=3).apply(textured(image))
     shapes = BinaryMask(closed).to_polygons(min_area=1e-3, min_hole_area=1e-5, detect_holes=True)
     mask = np.zeros(closed.shape, np.uint8)
     for shape in shapes.geometry if len(shapes) else ():
