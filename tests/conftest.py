@@ -9,7 +9,7 @@ import cleanslide
 from cleanslide.cache.store import Cache
 from makers import write_cohort
 
-pytest_plugins = ["machines"]
+pytest_plugins = ["browser", "hosts", "machines"]
 
 # Tests run side by side, and OpenMP's waiting threads would spin against each other.
 os.environ["OMP_NUM_THREADS"] = "1"

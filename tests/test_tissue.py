@@ -1,6 +1,8 @@
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from cleanslide.errors import BadInput
@@ -8,6 +10,7 @@ from cleanslide.pools.boxes import scoring_windows
 from cleanslide.tissue.colour import saturation_masks, teal_ink
 from cleanslide.tissue.entropy import entropy_mask, entropy_size
 from cleanslide.tissue.survey import survey_slide
+from cleanslide.tissue.texture import textured
 from makers import pixels_of, tissue_pixels, write_pyramid
 from test_masks import slide_of
 
@@ -83,3 +86,13 @@ def test_a_tiled_greyscale_slide_is_refused(tmp_path, cache):
     path = write_pyramid(tmp_path / "a.tiff", tissue_pixels(0, 600, 600)[..., 1], 1.0)
     with pytest.raises(BadInput, match="greyscale"):
         survey_slide(pixels_of(path, cache))
+
+
+@given(st.integers(1, 60), st.integers(1, 60), st.sampled_from([1, 3, 256]), st.integers(0, 99))
+def test_the_sliding_entropy_gives_lazyslides_mask(rows, columns, shades, seed):
+    from lazyslide.cv.transform import EntropyThreshold
+
+    image = 255 - np.random.default_rng(seed).integers(0, shades, (rows, columns, 3), np.uint8)
+    image[: rows // 2] = 240
+    theirs = EntropyThreshold(disk_radius=4, relaxed_threshold=True, invert_check=False).apply(image)
+    assert np.array_equal(textured(image), theirs)

@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
-import requests
-
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import write_atomically
 from cleanslide.fetching.archives import is_archive, unpack
@@ -24,6 +22,7 @@ from cleanslide.fetching.transfer import (
     Expected,
     FetchFailed,
     Refused,
+    Unreachable,
     download,
     get_json,
     patiently,
@@ -80,15 +79,12 @@ def drive(part: Part) -> Stock:
     import gdown
 
     def asking(call: Callable[..., Any], **arguments: Any) -> Any:
-        def ask() -> Any:
-            try:
-                return call(**arguments, quiet=True, use_cookies=False, timeout=TIMEOUT_S)
-            except gdown.DownloadError as error:
-                if isinstance(error.__cause__, requests.RequestException):
-                    raise error.__cause__ from None
-                raise FetchFailed(f"Google Drive: {' '.join(str(error).split())[:200]}") from None
-
-        return patiently(ask)
+        # gdown reports a passing fault of the server as it does a refusal, so both are tried again.
+        try:
+            ask = partial(call, **arguments, quiet=True, use_cookies=False, timeout=TIMEOUT_S)
+            return patiently(ask, also=(gdown.DownloadError,))
+        except gdown.DownloadError as error:
+            raise Unreachable(f"Google Drive: {' '.join(str(error).split())[:200].rstrip('.')}") from None
 
     def get(path: Path, ids: set[str], _: Advance) -> None:
         if len(ids) != 1:

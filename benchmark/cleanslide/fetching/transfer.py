@@ -32,7 +32,7 @@ class Refused(FetchFailed):
 
 
 class Unreachable(FetchFailed):
-    pass
+    """The host's other files would fare no better."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ def _passing(error: BaseException) -> bool:
     return isinstance(error, requests.RequestException)
 
 
-def patiently(call: Callable[[], Answer], mark: Callable[[], int] = int) -> Answer:
+def patiently(
+    call: Callable[[], Answer], mark: Callable[[], int] = int, also: tuple[type[Exception], ...] = ()
+) -> Answer:
     """Tries again after faults that may pass. A try that takes `mark` further than any before is not counted."""
     furthest, failures = mark(), 0
 
@@ -71,7 +73,10 @@ def patiently(call: Callable[[], Answer], mark: Callable[[], int] = int) -> Answ
         return failures >= TRIES
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_passing), stop=spent, wait=lambda _: PAUSE_S * 2**failures, reraise=True
+        retry=tenacity.retry_if_exception(_passing) | tenacity.retry_if_exception_type(also),
+        stop=spent,
+        wait=lambda _: PAUSE_S * 2**failures,
+        reraise=True,
     )
     try:
         return retrying(call)

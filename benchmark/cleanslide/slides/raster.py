@@ -37,8 +37,8 @@ def _centres_inside(starts: np.ndarray, ends: np.ndarray, rows: int, columns: in
     """Along a row of centres, each crossing of the outline turns outside to inside, or back."""
     edge, row, along = _crossings(starts, ends, 1, 0.5)
     x = starts[edge, 0] + along * (ends - starts)[edge, 0]
-    turns = np.zeros((rows + 1, columns + 1), bool)
-    np.logical_xor.at(turns, (np.minimum(row, rows), np.ceil(x - 0.5).clip(0, columns).astype(int)), True)
+    turns = np.zeros((rows + 1, columns + 1), bool)  # The last row and column take what lies off the grid.
+    np.logical_xor.at(turns, (row.clip(-1, rows), np.ceil(x - 0.5).clip(0, columns).astype(int)), True)
     return np.logical_xor.accumulate(turns, axis=1)[:-1, :-1]
 
 
