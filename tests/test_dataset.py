@@ -125,3 +125,14 @@ def test_two_files_of_one_dicom_series_are_one_slide(samples, tmp_path, cache):
     relist(tmp_path, "a/a.dcm,clean,,,8", "b/b.dcm,clean,,,8")
     with pytest.raises(BadInput, match="one DICOM series"):
         dataset_at(tmp_path, cache)
+
+
+def test_slides_with_one_tcga_barcode_are_one_case(own_cohort, cache):
+    names = ["TCGA-AA-0001-01Z-DX1", "TCGA-AA-0001-01Z-DX2", "TCGA-AA-0002-01Z-DX1"]
+    for number, name in enumerate(names):
+        (own_cohort / f"s{number}.png").rename(own_cohort / f"{name}.png")
+    (own_cohort / "slides.csv").write_text(
+        "slide,annotation,mpp\n" + "".join(f"{name}.png,clean,1\n" for name in names)
+    )
+    first, second, other = dataset_at(own_cohort, cache).slides
+    assert (first.case, first.fold) == (second.case, second.fold) != (other.case, other.fold)

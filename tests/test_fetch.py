@@ -150,13 +150,18 @@ def test_what_a_host_lacks_is_named(two, hosts):
         cleanslide.fetch(two)
     hosts.drive["s1.png"], hosts.zenodo["14041578"] = b"x", {"LUAD.tar": tar_of({"x": b"x"})}
     (two / "mask_qc/s0.svs_mask.png").unlink()
-    with pytest.raises(TaskFailed, match=r"grandqc: not there: s0\.svs_mask\.png"):
+    with pytest.raises(TaskFailed, match=r"(?s)grandqc: not there: s0\.svs_mask\.png.*LUAD\.tar: holds no file"):
         cleanslide.fetch(two, only=["annotations", "grandqc"])
 
 
 def test_files_that_the_user_has_are_checked_and_linked(two, hosts, tmp_path):
     theirs = tmp_path / "theirs"
-    for name, content in {"a/s0.svs": b"cut short", "b/s0.svs": SLIDES["s0.svs"], "s1.svs": bytes(2_000_000)}.items():
+    for name, content in {
+        "a/s0.svs": b"cut short",
+        "b/s0.svs": SLIDES["s0.svs"],
+        "s1.svs": bytes(2_000_000),
+        "thumbs/s0.png": b"x",
+    }.items():
         (theirs / name).parent.mkdir(parents=True, exist_ok=True)
         (theirs / name).write_bytes(content)
     with pytest.raises(BadInput, match=r"s1\.svs: does not have the published MD5"):
@@ -219,6 +224,9 @@ def test_slideinspect_is_its_he_images_at_5x_with_their_controls(hosts, cache):
     changed = dataset_at("slideinspect", cache)
     assert changed.digest != dataset.digest
     assert changed.notes[0].startswith("54 slides are clean, but the card expects 55.")
+    (folder / "image/mine.png").write_bytes(b"mine")
+    cleanslide.cache_usage(prune=True, parts=["downloads"])
+    assert contents(folder) == {"image/mine.png": b"mine"}
 
 
 def test_slideinspect_with_an_image_missing_or_with_no_login_fails(hosts, tmp_path, monkeypatch):

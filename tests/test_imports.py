@@ -24,6 +24,7 @@ STAGES = [
     "submissions",
     "cohorts",
     "fetching",
+    "analysis",
     "cli",
 ]
 

@@ -30,6 +30,15 @@ def test_a_draft_matches_names_and_leaves_the_rest_unlabelled(tmp_path):
         *("image/c.png", "manual_artifact/c.png", "manual_tissue/c.png"),
         *("d.mrxs", "d/Data0000.jpg", "d.jpg", "histoqc/d.mrxs/d.mrxs_mask_use.png", "histoqc/d.mrxs/d.mrxs_thumb.png"),
         *("e.ndpi", "e.xml", "e.geojson", "=1+1, é.svs", "artifact slides/f.tif"),
+        *(
+            "g.svs",
+            "predictions/g.png",
+            "tissue_seg/g.png",
+            "tis_det_mask/g.svs_MASK.png",
+            "g_label.png",
+            "tumor/g.xml",
+        ),
+        *("artifacts/h.tif", "artifacts/h.xml"),
     )
     assert rows == {
         "./=1+1, é.svs": {},
@@ -41,6 +50,8 @@ def test_a_draft_matches_names_and_leaves_the_rest_unlabelled(tmp_path):
         "b_2.png": {},
         "d.mrxs": {},
         "e.ndpi": {},
+        "g.svs": {},
+        "artifacts/h.tif": {"annotation": "artifacts/h.xml"},
         "image/c.png": {"annotation": "manual_artifact/c.png", "tissue": "manual_tissue/c.png"},
         f"scans/{tcga}.svs": {
             "annotation": f"Annotations/{tcga}.png",

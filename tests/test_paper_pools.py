@@ -138,6 +138,13 @@ def test_a_line_that_names_no_patch_is_refused(read_list, line, cause):
         read_list(f"slide,x,y,size\n{line}")
 
 
+def test_a_list_of_verdicts_is_not_taken_for_a_list_of_ink(read_list):
+    with pytest.raises(BadInput, match="does the column 'inked' say"):
+        read_list("slide,x,y,inked\ns0,0,0,0\ns0,256,0,1")
+    with pytest.raises(BadInput, match="the column 'ink' has ''"):
+        read_list("slide,x,y,ink\ns0,0,0")
+
+
 @given(st.lists(st.integers(0, 30), max_size=6), st.integers(0, 100), st.integers(0, 9))
 def test_a_subsample_has_its_size_and_keeps_the_order(counts, size, seed):
     by_slide = [tuple((index, number) for number in range(count)) for index, count in enumerate(counts)]

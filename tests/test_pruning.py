@@ -47,13 +47,17 @@ def test_downloads_go_only_when_named_and_adopted_files_never(cache, tmp_path):
     (theirs := tmp_path / "theirs/a.svs").parent.mkdir()
     theirs.write_text("slide")
     (folder := cache.root / "downloads/airaqc").mkdir(parents=True)
-    (folder / ".cleanslide").touch()
+    (folder / ".cleanslide").write_text("a.svs\nlinked\n../../../theirs/a.svs\n")
+    (folder / "my-ink.csv").touch()
     (folder / "a.svs").symlink_to(theirs)
     (folder / "linked").symlink_to(theirs.parent)
     cleanslide.cache_usage(prune=True, older_than=0)
     assert (folder / "a.svs").exists()
     cleanslide.cache_usage(prune=True, parts=["downloads"])
-    assert (folder.exists(), theirs.read_text()) == (False, "slide")
+    assert (sorted(file.name for file in folder.iterdir()), theirs.read_text()) == (
+        [".cleanslide", "my-ink.csv"],
+        "slide",
+    )
 
 
 def test_a_cache_in_use_is_left_alone_and_an_emptied_one_gives_the_same_result(run, warm):

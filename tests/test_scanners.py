@@ -59,6 +59,17 @@ def test_qupath_counts_from_the_bounds_and_asap_from_the_glass_unless_the_card_s
             read_truth(slide, tmp_path / name, None, Card(), cache)
 
 
+def test_an_injected_copy_holds_just_the_scan_and_is_known_as_a_copy(bounded, tmp_path, cache):
+    (tmp_path / "slides.csv").write_text("slide,annotation\na.scn,clean")
+    cleanslide.inject(tmp_path, out=tmp_path / "made", strengths=[1], workers=1)
+    control = pixels_of(tmp_path / "made/slides/a-control.tiff", cache)
+    assert control.slide.size_px == (WIDTH, HEIGHT)
+    assert np.array_equal(control.rectangle((0, 0), WIDTH, HEIGHT), tissue_pixels(0))
+    (tmp_path / "slides.csv").write_text("slide,annotation,case\na.scn,clean,renamed")
+    with pytest.raises(BadInput, match="which is fitted on"):
+        cleanslide.run(dataset=tmp_path / "made", fit_on=tmp_path, detector="texture", out=tmp_path / "out")
+
+
 def test_the_pixel_size_outranks_the_objective(tmp_path):
     write_aperio(tmp_path / "a.svs", tissue_pixels(0), mpp=0.5, objective=40)
     (tmp_path / "slides.csv").write_text("slide,annotation\na.svs,clean")

@@ -117,8 +117,11 @@ def test_qupaths_names_stars_derived_classes_and_cells(tmp_path):
         (None, box(100, 0, 140, 10), {"classification": {"names": ["Focus", "Mild"]}}),
         ("Tumor", box(200, 0, 210, 10), {"objectType": "cell"}),
         (None, box(300, 0, 350, 10)),
+        ("Tissue: Bubble", box(400, 0, 470, 10)),
+        ("Hole: Small", box(460, 0, 470, 10)),
+        ("Fold: Hole", box(400, 0, 470, 5)),
     ]
-    expected = {"pen": 100, "fold": 200, "ignore": 300, "focus": 400, "other": 500}
+    expected = {"pen": 100, "fold": 200, "ignore": 300, "focus": 400, "other": 500, "bubble": 600}
     assert areas(write_qupath(tmp_path / "a.json", shapes)) == expected
 
 

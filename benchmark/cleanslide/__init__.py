@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cleanslide.analysis.analysing import analyse as analyse
     from cleanslide.cache.pruning import cache_usage as cache_usage
     from cleanslide.cohorts.auditing import audit as audit
     from cleanslide.cohorts.injecting import inject as inject
@@ -36,6 +37,7 @@ _HOMES = {
     "RunFailed": "runs.report",
     "TaskFailed": "errors",
     "Verdict": "verdicts.verdict",
+    "analyse": "analysis.analysing",
     "audit": "cohorts.auditing",
     "build": "submissions.images",
     "cache_usage": "cache.pruning",

@@ -18,12 +18,9 @@ class Canvas:
     """Shows the slide's scan bounds, with `side_px` as their longer side."""
 
     def __init__(self, slide: Slide, thumbnail: np.ndarray, side_px: int) -> None:
-        left, top, width, height = np.multiply(slide.scanned, np.tile(np.divide(slide.grid[::-1], slide.levels[0]), 2))
-        self._cells = np.s_[int(top) : int(top) + max(1, round(height)), int(left) : int(left) + max(1, round(width))]
-        self.size = (
-            max(1, round(width * side_px / max(width, height))),
-            max(1, round(height * side_px / max(width, height))),
-        )
+        self._cells, (width, height) = slide.scanned_cells, slide.scanned[2:]
+        scale = side_px / max(width, height)
+        self.size = max(1, round(width * scale)), max(1, round(height * scale))
         self.picture = cv2.resize(thumbnail, self.size, interpolation=cv2.INTER_AREA)
 
     def faded(self) -> np.ndarray:

@@ -23,6 +23,10 @@ def _table(table: Table) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
+def table_section(table: Table) -> str:
+    return f"## {escape(table.title)}\n\n{_table(table)}"
+
+
 def _bullets(lines: Sequence[str]) -> str:
     return "\n".join(f"- {escape(line)}" for line in lines)
 
@@ -49,11 +53,13 @@ def leaderboard(results: Sequence[Result]) -> str:
         f"Slides: {len(first.slides)}. Clean slides: {clean}. {design}. "
         f"Data set `{escape(first.dataset.digest[:12])}`, protocol `{escape(first.protocol.digest[:12])}`.",
         _bullets(remarks(results)),
-        *(f"## {table.title}\n\n{_table(table)}" for table in details),
+        *map(table_section, details),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def verdicts_page(verdicts: Sequence[Verdict]) -> str:
+def verdicts_page(verdicts: Sequence[Verdict], tables: Sequence[Table] = ()) -> str:
     blocks = [f"**{escape(verdict.summary)}**\n\n{_bullets(verdict.lines())}" for verdict in verdicts]
-    return "\n\n".join([f"# Verdicts: {escape(verdicts[0].dataset.label)}", *blocks]) + "\n"
+    labels = ", ".join(dict.fromkeys(verdict.dataset.label for verdict in verdicts))
+    sections = [*map(table_section, tables), *(["## In full"] if tables else [])]
+    return "\n\n".join([f"# Verdicts: {escape(labels)}", *sections, *blocks]) + "\n"

@@ -23,7 +23,7 @@ PARTS = {
     "tissue": ("Truth, tissue and patches", ["slides", "truth", "tissue", "layout", "patches", "clear-space"]),
     "tiles": ("Encoders' outputs", ["tiles"]),
     "models": ("Fitted models, and checkpoints", ["models", "checkpoints"]),
-    "maps": ("Score maps", ["maps", "supplied"]),
+    "maps": ("Score maps", ["maps", "supplied", "traces"]),
     "counts": ("Counts and overlays", ["counts", "overlays"]),
     "other": ("Digests, logs and scratch", ["digests", "code", "abilities", "sizes", "slurm", "verifying", "."]),
 }
@@ -75,7 +75,7 @@ def cache_usage(
             for item in (item for stage in stages for item in _items(store.root, stage)):
                 taken, used = _weigh(item)
                 entries, size = entries + (item.suffix != ".lock"), size + taken
-                left_behind = item.suffix == ".partial" or item.parent == store.root
+                left_behind = part != DOWNLOADS and (item.suffix == ".partial" or item.parent == store.root)
                 if (left_behind and (chosen or not parts)) or (chosen and time.time() - used >= days * 86_400):
                     pruned += taken
                     if prune:
@@ -88,7 +88,9 @@ def cache_usage(
 def _items(root: Path, stage: str) -> Iterator[Path]:
     for item in sorted((root / stage).glob("*")):
         if stage == DOWNLOADS:
-            yield from [item] if (item / MARKER).exists() else []
+            names = set((item / MARKER).read_text().splitlines()) if (item / MARKER).exists() else set()
+            # Only what is in the folder counts, whatever the list says.
+            yield from (path for path in sorted(item.rglob("*")) if str(path.relative_to(item)) in names)
         elif (_TEMPORARY if stage == "." else _OURS).fullmatch(item.name):
             yield item
 

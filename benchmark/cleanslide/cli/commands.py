@@ -28,7 +28,7 @@ app = typer.Typer(
 
 @app.command()
 def demo(out: a.Out = Path("cleanslide-demo"), workers: a.Workers = None) -> None:
-    """Run both built-in detectors on generated slides."""
+    """Run the built-in detectors on generated slides."""
     _show_run(cleanslide.demo, locals())
 
 
@@ -99,6 +99,28 @@ def compare(
     """Say whether B is confirmed as better than A."""
     verdict = cleanslide.compare(baseline, candidate, study=study)
     print(verdict.model_dump_json(indent=2) if as_json else verdict)
+
+
+@app.command()
+def analyse(
+    study: Annotated[str, Argument(metavar="STUDY", help="A study that has been run.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder that it was run into.")],
+    figures_only: Annotated[bool, Option("--figures-only", help="Only what follows from the result files.")] = False,
+    runtime: a.Runtime = None,
+    image: a.Image = None,
+    host_python: a.HostPython = False,
+    gpus: a.Gpus = None,
+    timeout: a.Timeout = None,
+    executor: a.Executor = "local",
+    workers: a.Workers = None,
+    site: a.Site = None,
+    partition: a.Partition = None,
+    time: a.Time = None,
+    memory: a.Memory = None,
+    cpus: a.Cpus = None,
+) -> None:
+    """Draw a study's figures, and look into its fits' activations and adapters."""
+    print(a.with_progress(cleanslide.analyse, locals()))
 
 
 @app.command()

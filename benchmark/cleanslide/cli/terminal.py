@@ -1,6 +1,7 @@
 """Shows reports in a terminal."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -12,10 +13,24 @@ if TYPE_CHECKING:
     from cleanslide.cache.pruning import CacheUsage
     from cleanslide.cohorts.auditing import Audit
     from cleanslide.cohorts.inspection import Inspection
+    from cleanslide.metrics.result import Result
     from cleanslide.runs.forecast import Forecast
     from cleanslide.runs.report import Report
 
-_WORDS = ("Arm", "Stage", "Slide", "Label", "From", "Annotated", "Method", "Part", "Holds")
+_WORDS = (
+    "Arm",
+    "Stage",
+    "Slide",
+    "Label",
+    "From",
+    "Annotated",
+    "Method",
+    "Part",
+    "Holds",
+    "Question",
+    "Outcome",
+    "Metric",
+)
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
@@ -31,15 +46,26 @@ def _print_notes(notes: Iterable[str]) -> None:
         print(f"Note: {note}")
 
 
+def _terms(result: "Result") -> tuple[bool, str]:
+    return "fit_on" in (result.protocol.model_extra or {}), result.dataset.digest
+
+
 def print_report(report: "Report") -> None:
     from cleanslide.board.table import headline, remarks
 
-    if report.results:
-        table = headline(report.results, intervals=False)
+    groups = [[*group] for _, group in groupby(sorted(report.results, key=_terms), _terms)]
+    for results in groups:
+        table = headline(results, intervals=False)
         _print_table(table.header, table.rows, table.title)
     for verdict in report.verdicts:
-        print(f"{verdict}\n")
-    _print_notes([*(remarks(report.results) if report.results else ()), *report.notes])
+        if not verdict.name:
+            print(f"{verdict}\n")
+    for table in report.tables[::-1]:
+        _print_table(table.header, table.rows, table.title)
+    named = [verdict for verdict in report.verdicts if verdict.name]
+    floors = dict.fromkeys(verdict.seed_floor.text for verdict in named[:1])  # The verdicts' page has each one's.
+    cautions = dict.fromkeys(caution for verdict in named for caution in verdict.cautions)
+    _print_notes([*floors, *cautions, *(note for results in groups for note in remarks(results)), *report.notes])
     for what, path in report.written.items():
         print(f"{what.capitalize()}: {path}")
 

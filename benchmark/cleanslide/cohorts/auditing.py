@@ -18,7 +18,7 @@ from cleanslide.pools.ink_list import read_ink_list
 from cleanslide.pools.layout import Layout
 from cleanslide.pools.looks import looks_in
 from cleanslide.protocol import PAPER_POOLS, PLAIN_POOLS, POOL_STRIDE_PX, Level, Protocol, TissueMethod
-from cleanslide.runs.cohort import Cohort, complete, open_one
+from cleanslide.runs.cohort import Cohort, complete, layout_plan, open_one
 from cleanslide.runs.disk import check_disk
 from cleanslide.runs.options import checked_options, workshop
 from cleanslide.runs.output import prove_writable
@@ -64,7 +64,7 @@ def audit(
             raise BadInput(f"{listing.path}: lacks the masks that the pool '{pool}' is made from.")
         ink_file = Path(ink) if ink else listing.ink_list
         listed = read_ink_list(ink_file, cohort.listing, cohort.dataset) if ink_file else None
-        check_disk(plan := cohort.layout_plan(with_pools=True), shop)
+        check_disk(plan := layout_plan([cohort], with_pools=True), shop)
         complete(shop.executor, plan)
 
         patches = [patch for layout in cohort.layouts.values() for patch in patches_of(layout, methods)]
@@ -92,7 +92,7 @@ def _methods(cohort: Cohort) -> list[TissueMethod]:
         "saturation": True,
         "entropy": True,
         "given": all(slide.truth.content[1] for slide in slides),
-        "grandqc": any(slide.grandqc for slide in slides),
+        "grandqc": any(slide.grandqc for slide in slides) and not cohort.listing.recipes,
     }
     return [method for method, there in usable.items() if there]
 

@@ -32,6 +32,7 @@ _MARKS = {
     "geojson",
 }
 _PICTURES = {"thumb", "thumbnail", "preview", "macro", "overlay", "overview"}
+_HARMLESS = {"manual", "asap", "qupath", "export", "png", "data"}
 _COLUMNS = ("annotation", "tissue", "grandqc")
 _PASSED_OVER = "other"
 
@@ -54,6 +55,12 @@ def draft_list(folder: Path) -> Draft:
     slides = _one_a_series([file for file in files if file.suffix.lower() not in SHAPE_SUFFIXES])
     # A file that is named after a slide is no slide itself.
     candidates = [file for file in slides if file.suffix.lower() in _SCANS or not _role(_folder_words(file, folder))]
+    # But an image in `artifacts/` with shapes of its own, and no slide to belong to, is one.
+    outlined = {file.with_suffix("") for file in files if file.suffix.lower() in SHAPE_SUFFIXES}
+    taken = {slide.stem for slide in candidates}
+    candidates = sorted(
+        {*candidates, *(each for each in slides if each.with_suffix("") in outlined and each.stem not in taken)}
+    )
     by_name = defaultdict(list)
     for slide in candidates:
         for name in (slide.stem, slide.name):
@@ -135,7 +142,7 @@ def _role(words: set[str]) -> str | None:
         return _PASSED_OVER
     if words >= {"mask", "qc"}:
         return "grandqc"
-    if "tissue" in words and words <= _MARKS | {"tissue", "manual"}:
+    if "tissue" in words and words <= _MARKS | _HARMLESS | {"tissue"}:
         return "tissue"
     return "annotation" if words & _MARKS else None
 
@@ -150,11 +157,11 @@ def _owner(file: Path, by_name: dict[str, list[Path]], folder: Path) -> tuple[Pa
     """The slide that a file is named after, if any, and what the file is to it."""
     if file.suffix.lower() in _SCANS:
         return None
-    stem, around = plain_name(file.stem), _folder_words(file, folder)
+    stem = plain_name(file.stem)
     for end in sorted({len(stem), *(found.start() for found in re.finditer(r"[\W_]", stem))}, reverse=True):
         rest = _words(stem[end:])
         owners = [slide for slide in by_name.get(stem[:end], ()) if slide != file]
-        if not rest and not _role(around) and file.suffix.lower() in _IMAGES:
+        if not rest and file in by_name.get(stem, ()) and file.suffix.lower() in _IMAGES:
             # Of two images with one name, only a PNG beside a scan is taken for a mask.
             owners = [slide for slide in owners if _rank(slide) < _rank(file)]
         if not owners:
@@ -164,11 +171,22 @@ def _owner(file: Path, by_name: dict[str, list[Path]], folder: Path) -> tuple[Pa
             if stem[:end] == plain_name(owners[0].name) or rest & (_PICTURES | _MARKS):
                 return None, _PASSED_OVER
             continue
-        lossy = file.suffix.lower() in (".jpg", ".jpeg")
-        model_made = stem.endswith(f"{owners[0].suffix.lower()}_mask") and not _role(around)
-        role = _role(rest | around) or (_PASSED_OVER if lossy else "annotation")
-        return _nearest(owners, file), _PASSED_OVER if model_made else role
+        owner = _nearest(owners, file)
+        return owner, _part_played(file, rest, owner, folder) if owner else _PASSED_OVER
     return None
+
+
+def _part_played(file: Path, suffixes: set[str], slide: Path, folder: Path) -> str:
+    """Only what is plainly a person's marking is taken as truth. `predictions/a.png` is not."""
+    own = _words(" ".join(slide.relative_to(folder).parts))
+    words = suffixes | _words(" ".join(file.relative_to(folder).parts[:-1])) - own
+    if (role := _role(words)) == "grandqc":
+        return role
+    model_made = plain_name(file.stem).endswith(f"{slide.suffix.lower()}_mask")
+    photograph = file.suffix.lower() in (".jpg", ".jpeg") or ("label" in suffixes and file.suffix.lower() in _IMAGES)
+    if model_made or photograph or words - _MARKS - _HARMLESS - {"tissue"}:
+        return _PASSED_OVER
+    return "tissue" if "tissue" in words else "annotation"
 
 
 def _rank(file: Path) -> int:

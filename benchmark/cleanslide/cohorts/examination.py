@@ -109,6 +109,8 @@ def _notes(slide: Slide, measures: Measures) -> Iterator[str]:
         yield f"The file names a {slide.objective:g}x objective, which its pixel size contradicts. The size is used."
     if not measures.windows:
         yield "No tissue, or too little for one window."
+    if sum(area.mm2 for area in measures.classes.values() if area.outside is not None) > 0.95 * measures.tissue_mm2 > 0:
+        yield "The annotation is as large as the tissue. Check that it is not a tissue mask."
     shares = [area.outside for area in measures.classes.values() if area.outside is not None]
     if measures.label == "marked" and all(share == 1 for share in shares):
         origin = " Check annotation_origin in dataset.toml." if slide.bounds else ""

@@ -9,13 +9,15 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cleanslide.cache.digests import seed_from
 from cleanslide.errors import BadInput, Problems
 from cleanslide.phantom.artifacts import KINDS
 from cleanslide.phantom.injection import MIN_BOX_PX, Spot, choose_spots, write_copy
 from cleanslide.pools.layout import EITHER, Layout
-from cleanslide.protocol import Protocol
-from cleanslide.runs.cohort import Cohort, complete, open_one
+from cleanslide.protocol import CELL_PX, Protocol
+from cleanslide.runs.cohort import Cohort, complete, lay_out, open_one
 from cleanslide.runs.disk import check_free
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.output import prove_writable
@@ -48,6 +50,14 @@ class Injection:
         )
 
 
+def _pixels(layout: Layout) -> int:
+    return prod(CELL_PX * (span.stop - span.start) for span in layout.slide.pixels.slide.scanned_cells)
+
+
+def _tissue(layout: Layout) -> np.ndarray:
+    return layout.region(EITHER)[layout.slide.pixels.slide.scanned_cells]
+
+
 @dataclass(frozen=True)
 class _Copy(Task):
     stage = "Injecting"
@@ -65,6 +75,7 @@ class _Copy(Task):
             "slide": f"{prefix}slides/{self.key}.tiff",
             "annotation": f"{prefix}masks/{self.key}.png" if self.spots else "clean",
             "case": self.layout.slide.case,
+            "source": self.layout.slide.identity,
             "strength": f"{self.strength:g}",
         }
 
@@ -73,12 +84,12 @@ class _Copy(Task):
 
     def run(self, context: Context) -> Iterator[float]:
         files = self.folder / "slides" / f"{self.key}.tiff", self.folder / "masks" / f"{self.key}.png"
-        write_copy(self.layout.slide.pixels, self.layout.region(EITHER), self.spots, self.strength, *files)
+        write_copy(self.layout.slide.pixels, _tissue(self.layout), self.spots, self.strength, *files)
         yield 1
 
     @property
     def memory_mb(self) -> float:
-        return 700 + prod(self.layout.slide.pixels.slide.size_px) * 0.6e-6
+        return 700 + _pixels(self.layout) * 0.6e-6
 
 
 def inject(
@@ -98,11 +109,11 @@ def inject(
         listing = read_listing(dataset, Path(), shop.store, problems)
         cohort = _clean_slides(listing, assume_clean, shop, problems)
         prove_writable(folder)
-        pixels = sum(prod(layout.slide.pixels.slide.size_px) for layout in cohort.layouts.values())
+        pixels = sum(_pixels(layout) for layout in cohort.layouts.values())
         check_free(folder, pixels * (len(strengths) + 1) * _BYTES_A_PIXEL, "Take fewer slides or strengths.")
-        cohort.lay_out(shop, with_pools=False)
+        lay_out([cohort], shop, with_pools=False)
         spots = {
-            name: tuple(choose_spots(layout.region(EITHER), kinds, seed_from(seed, layout.slide.identity)))
+            name: tuple(choose_spots(_tissue(layout), kinds, seed_from(seed, layout.slide.identity)))
             for name, layout in cohort.layouts.items()
         }
         if not any(spots.values()):

@@ -20,6 +20,7 @@ _LARGEST = float(np.finfo(np.float32).max) / 2
 class Abilities:
     fits: bool
     saves: bool
+    compares: bool = False
 
 
 def probe(detector: Detector, settings: Settings) -> Abilities:
@@ -33,7 +34,7 @@ def probe(detector: Detector, settings: Settings) -> Abilities:
             raise process.failure("has only one of save and load. Give it both, or neither")
     if refused := reply.get("refused"):
         raise BadInput(f"{detector.submission.folder}: Detector() {refused!r:.200}. Check --set and [params].")
-    return Abilities(fits="fit" in methods, saves={"fit", "save"} <= methods)
+    return Abilities(fits="fit" in methods, saves={"fit", "save"} <= methods, compares="compare_fits" in methods)
 
 
 @contextmanager
@@ -58,6 +59,17 @@ def encode(process: Process, name: str, tiles: np.ndarray) -> np.ndarray:
     if not np.isfinite(out).all():
         raise process.failure(f"returned NaN or infinite values from encode_{name}", NotFinite)
     return out
+
+
+def compare_fits(process: Process, folders: list[str], windows: Arrays, seeds: list[int]) -> tuple[np.ndarray, ...]:
+    _, found = process.call("compare_fits", windows, seeds=seeds, folders=folders)
+    errors, differences = (found.get(name, np.empty(0)) for name in ("errors", "differences"))
+    n, m = len(seeds), len(folders)
+    if (errors.shape, differences.shape[:-1]) != ((n, m), (n, m, m)) or not differences.size:
+        raise process.failure(f"must return errors ({n}, {m}) and differences ({n}, {m}, {m}, blocks)", WrongShape)
+    if not (np.isfinite(errors).all() and np.isfinite(differences).all()):
+        raise process.failure("returned NaN or infinite values from compare_fits", NotFinite)
+    return errors, differences
 
 
 def score(process: Process, windows: Arrays, seeds: list[int]) -> np.ndarray:

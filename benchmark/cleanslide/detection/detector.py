@@ -14,7 +14,7 @@ from cleanslide.containers.container import Container
 from cleanslide.detection.contents import code_files, files_digest, package_places, path_digest
 from cleanslide.detection.manifest import Encoder, Manifest, Preset, Use
 from cleanslide.detection.placement import Device, Placement
-from cleanslide.detection.weights import fetch_weights
+from cleanslide.detection.weights import fetch_all
 from cleanslide.errors import BadInput, BadManifest, TaskFailed
 from cleanslide.userfiles import blaming, home_expanded, read_toml
 
@@ -105,12 +105,10 @@ def settle(submission: Submission, placement: Placement, cache: Cache) -> Detect
     if clash := sorted(params.keys() & declared.keys()):
         raise BadManifest(f"{folder / 'detector.toml'}: '{clash[0]}' is both a parameter and weights. Rename one.")
     params |= {name: value for name, value in submission.overrides.items() if name not in declared}
-    weights = {}
-    for name, source in declared.items():
-        if name in submission.overrides:
-            weights[name] = (submission.base / home_expanded(str(submission.overrides[name]))).absolute()
-        else:
-            weights[name] = fetch_weights(name, source, folder, placement.store)
+    given = {name: value for name, value in submission.overrides.items() if name in declared}
+    weights = {name: (submission.base / home_expanded(str(value))).absolute() for name, value in given.items()}
+    wanted = {name: source for name, source in declared.items() if name not in given and not source.optional}
+    weights |= fetch_all(wanted, folder, placement.store)
     container = placement.container(manifest, folder)
     own_packages = container is None or container.host_python
     packages = [

@@ -18,19 +18,24 @@ class Encoder(Strict):
 
 
 class Weights(Strict):
-    """A file or a whole repository on the hub, a URL, or a file in the detector's folder."""
+    """A file, folder or whole repository on the hub; a URL; a file beside the manifest; or the caller's to give."""
 
     hub: str | None = None
-    revision: str | None = Field(None, pattern=r"^[0-9a-f]{40}$")
+    revision: str | None = Field(None, pattern=r"^([0-9a-f]{40}|unpinned)$")
     url: str | None = Field(None, pattern=r"^https?://")
     sha256: str | None = Field(None, pattern=r"^[0-9a-f]{64}$")
     file: str | None = None
+    folder: str | None = None
+    optional: Literal[True] | None = None
 
     @model_validator(mode="after")
     def _is_pinned(self) -> Self:
         given = set(self.model_dump(exclude_none=True))
-        if given not in ({"hub", "revision"}, {"hub", "revision", "file"}, {"url", "sha256"}, {"file"}):
-            raise ValueError("give 'hub' with its commit as 'revision', or 'url' with 'sha256', or 'file' alone")
+        on_the_hub = given >= {"hub", "revision"} and given - {"hub", "revision"} in (set(), {"file"}, {"folder"})
+        if not on_the_hub and given not in ({"url", "sha256"}, {"file"}, {"optional"}):
+            raise ValueError(
+                "give 'hub' with its commit as 'revision', or 'url' with 'sha256', or 'file' or 'optional' alone"
+            )
         return self
 
 

@@ -1,6 +1,8 @@
 """Fetches a detector's weights on the harness's side."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from cleanslide.cache.store import Cache, lock
 from cleanslide.detection.contents import check_inside, files_under
@@ -8,7 +10,21 @@ from cleanslide.detection.manifest import Weights
 from cleanslide.errors import BadManifest, WeightsUnavailable
 
 
-def fetch_weights(name: str, weights: Weights, folder: Path, cache: Cache) -> Path:
+def fetch_all(wanted: Mapping[str, Weights], folder: Path, cache: Cache) -> dict[str, Path]:
+    """Once one cannot be had, the others are only asked for, so that the caller soon hears of every gate."""
+    paths, problems = {}, list[str]()
+    for name, weights in wanted.items():
+        try:
+            if not problems or weights.hub:
+                paths[name] = fetch_weights(name, weights, folder, cache, only_ask=bool(problems))
+        except WeightsUnavailable as error:
+            problems += error.problems
+    if problems:
+        raise WeightsUnavailable(*problems)
+    return paths
+
+
+def fetch_weights(name: str, weights: Weights, folder: Path, cache: Cache, only_ask: bool = False) -> Path:
     if weights.file and not weights.hub:
         path = (folder / weights.file).resolve()
         if not path.is_relative_to(folder.resolve()):
@@ -20,7 +36,7 @@ def fetch_weights(name: str, weights: Weights, folder: Path, cache: Cache) -> Pa
         check_inside(files_under(path), folder.resolve())
         return path
     try:
-        return _from_hub(weights) if weights.hub else _from_url(weights, cache)
+        return _from_hub(weights, only_ask) if weights.hub else _from_url(weights, cache)
     except Exception as error:  # Each client, and each transport under it, has error types of its own.
         source = f"https://huggingface.co/{weights.hub}" if weights.hub else weights.url
         raise WeightsUnavailable(
@@ -37,15 +53,23 @@ def _cause(error: BaseException) -> str:
     return (str(error).splitlines() or [type(error).__name__])[0].split(". ")[0].rstrip(".")
 
 
-def _from_hub(weights: Weights) -> Path:
+def _from_hub(weights: Weights, only_ask: bool) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download
 
     assert weights.hub
+    inner = Path(weights.file or weights.folder or "")
+    if inner.is_absolute() or ".." in inner.parts:
+        raise ValueError("'file' must be a path inside the repository")
+    options: dict[str, Any] = {
+        "revision": None if weights.revision == "unpinned" else weights.revision,
+        "dry_run": only_ask,
+    }
     if weights.file:
-        if Path(weights.file).is_absolute() or ".." in Path(weights.file).parts:
-            raise ValueError("'file' must be a path inside the repository")
-        return Path(hf_hub_download(weights.hub, weights.file, revision=weights.revision))
-    return Path(snapshot_download(weights.hub, revision=weights.revision))
+        return Path(str(hf_hub_download(weights.hub, weights.file, **options)))
+    path = Path(str(snapshot_download(weights.hub, allow_patterns=weights.folder and f"{inner}/*", **options))) / inner
+    if not only_ask and not path.is_dir():
+        raise ValueError(f"it has no folder '{inner}'")
+    return path
 
 
 def _from_url(weights: Weights, cache: Cache) -> Path:

@@ -1,6 +1,8 @@
 """Completes a data set's files."""
 
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
@@ -72,13 +74,11 @@ def fetch(
         raise BadInput(f"--only {min(unknown)}: the parts of {listing.name} are {', '.join(downloads)}.")
     parts = [Part(name, each, listing, store) for name, each in downloads.items() if name in only or not only]
     prove_writable(listing.home)
-    if listing.home != listing.path.parent:
-        (listing.home / MARKER).touch()
-    failures, downloaded, adopted = list[str](), 0, 0
-    with store.in_use(), lock(store.entry(DOWNLOADS, str(listing.home.resolve())).path):
+    failures, downloaded, adopted, unchecked = list[str](), 0, 0, list[str]()
+    with store.in_use(), lock(store.entry(DOWNLOADS, str(listing.home.resolve())).path), _recording(listing):
         _check_present(parts)
         if source is not None:
-            adopted = adopt(home_expanded(source), parts, report, problems)
+            adopted, unchecked = adopt(home_expanded(source), parts, report, problems)
             problems.raise_any()
         elif (arrived := _download(listing, parts, agree or (lambda _: True), report, failures)) is None:
             return Fetched(listing.home, 0, 0, not shortfall(listing))
@@ -88,14 +88,37 @@ def fetch(
     notes = [
         f"{part.name}: not there: {some([path.name for path in gone])}." for part in parts if (gone := part.missing())
     ]
+    kept: list[Path] = []
+    for part in parts:
+        if part.missing() if part.download.column else gap:
+            kept += (listing.home / ARCHIVES / part.name).glob("[!.]*")
+        else:
+            shutil.rmtree(listing.home / ARCHIVES / part.name, ignore_errors=True)
     if source is not None and gap and not only:
         raise BadInput(f"{gap} Files adopted: {adopted}. Give --from another folder, or fetch the rest without it.")
     if source is None and (failures := failures or notes or ([gap] if gap and not only else [])):
+        failures += [f"{path}: holds no file by a name that the card has." for path in kept]
         ending = "What arrived is kept, and the same command goes on from there."
         raise TaskFailed("\n".join([*failures, ending + ("" if gap else " The slides and annotations are whole.")]))
     records = [part for part in parts if part.is_whole_record and any(part.folder.glob("[!.]*"))]
     notes += [f"{part.name}: is in {part.folder}, as published." for part in records]
-    return Fetched(listing.home, downloaded, adopted, not gap, notes)
+    return Fetched(listing.home, downloaded, adopted, not gap, notes + unchecked)
+
+
+@contextmanager
+def _recording(listing: Listing) -> Iterator[None]:
+    """In the cache, the marker lists what was fetched, so that pruning leaves whatever else is put there."""
+
+    def files() -> set[str]:
+        return {str(path.relative_to(listing.home)) for path in listing.home.rglob("*") if not path.is_dir()}
+
+    before = files()
+    try:
+        yield
+    finally:
+        if listing.home != listing.path.parent:
+            with (listing.home / MARKER).open("a") as marker:
+                marker.writelines(f"{name}\n" for name in sorted(files() - before))
 
 
 def _check_present(parts: Sequence[Part]) -> None:
@@ -125,7 +148,7 @@ def _download(
     terms = Terms(listing.name, listing.home, lines, sum(parcel.size or 0 for parcel in parcels), len(parcels))
     if not agree(terms):
         return None
-    begun = [file for pattern in ("*/.*.partial", f"{ARCHIVES}/[!.]*") for file in listing.home.glob(pattern)]
+    begun = [file for pattern in ("*/.*.partial", f"{ARCHIVES}/*/*") for file in listing.home.glob(pattern)]
     needed = terms.bytes + sum(each.unpacked_size for each in parcels) - sum(file.stat().st_size for file in begun)
     check_free(listing.home, needed, "Make room, or set CLEANSLIDE_CACHE to a larger disk.")
     return sum(_take(name, stock, progress, failures) for name, stock in stocks.items())

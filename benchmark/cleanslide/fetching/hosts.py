@@ -157,8 +157,9 @@ def zenodo(part: Part) -> Stock:
         if place := place_of(name):
             download(lambda: file["links"]["self"], place, expected, advance)
         else:
-            places = _through_archive(part, name, lambda: file["links"]["self"], expected, advance)
-            _write_receipt(receipt_of(name), places, part)
+            url = file["links"]["self"]
+            if places := _through_archive(part, name, lambda: url, expected, advance):
+                _write_receipt(receipt_of(name), places, part)
 
     def receipt_of(name: str) -> Path:
         return receipts / digest(files[name]["checksum"], sorted(path.name for path in part.rows))
@@ -178,14 +179,12 @@ def zenodo(part: Part) -> Stock:
 
 
 def _through_archive(part: Part, name: str, url: Callable[[], str], expected: Expected, advance: Advance) -> list[Path]:
-    archive = part.listing.home / ARCHIVES / name
+    archive = part.listing.home / ARCHIVES / part.name / name
     if not archive.exists():
         download(url, archive, expected, advance)
-    places = unpack(archive, part.place_of)
-    # Where nothing in it was recognised, it is kept: the card may be at fault, and the download was long.
-    if not places and not part.download.column:
-        raise FetchFailed(f"{archive} holds no file that the card names")
-    archive.unlink()
+    # One in which nothing was recognised is kept: the card may be at fault, and the download was long.
+    if places := unpack(archive, part.place_of):
+        archive.unlink()
     return places
 
 

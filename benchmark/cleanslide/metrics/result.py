@@ -74,6 +74,13 @@ class PoolRecord(Strict):
         return self.tissue, self.balance, self.ink, self.inputs
 
 
+class StainRecord(Strict):
+    """Each slide's Mahalanobis distance from the pool, in mean optical density."""
+
+    slides: dict[str, float]
+    training: dict[str, float]
+
+
 class Hardware(Strict):
     system: str
     processor: str
@@ -108,6 +115,7 @@ class Result(Strict):
     incomplete: str | None = Field(description="Why the result cannot be ranked or compared; null if it can.")
     notes: list[str]
     metrics: Metrics
+    stain: StainRecord | None = Field(None, description="Where the pool came from another data set.")
     folds: list[FoldRule]
     slides: list[SlideCounts] = Field(min_length=1)
     provenance: Provenance

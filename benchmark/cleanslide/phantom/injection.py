@@ -65,17 +65,26 @@ def choose_spots(tissue: np.ndarray, kinds: Sequence[str], seed: int) -> list[Sp
 def write_copy(
     pixels: Pixels, tissue: np.ndarray, spots: Sequence[Spot], strength: float, slide_file: Path, mask_file: Path
 ) -> None:
-    """With no spots it is the control, which has been through the same resampling and has no mask."""
+    """Of the scan bounds, as `tissue` is. With no spots it is the control, which has no mask."""
     height, width = (cells * CELL_PX for cells in tissue.shape)
+    rows, columns = pixels.slide.scanned_cells
+
+    def read(corner: Corner, width_px: int, height_px: int) -> np.ndarray:
+        return pixels.rectangle(
+            (corner[0] + columns.start * CELL_PX, corner[1] + rows.start * CELL_PX), width_px, height_px
+        )
+
     scale = next(scale for scale in (1, 2, 4, 8) if width * height <= MAX_PIXELS * scale**2)
     labels = np.zeros((height // scale, width // scale), np.uint8)
 
     def bands() -> Iterator[np.ndarray]:
         boxes: dict[Spot, np.ndarray] = {}
         for top in range(0, height, BAND_PX):
-            band = pixels.rectangle((0, top), width, min(BAND_PX, height - top))
+            band = read((0, top), width, min(BAND_PX, height - top))
             boxes = {
-                spot: boxes[spot] if spot in boxes else _altered(pixels, tissue, spot, strength, labels)
+                spot: boxes[spot]
+                if spot in boxes
+                else _altered(read(spot.corner, spot.side_px, spot.side_px), tissue, spot, strength, labels)
                 for spot in spots
                 if top - spot.side_px < spot.corner[1] < top + BAND_PX
             }
@@ -86,19 +95,18 @@ def write_copy(
             yield band
 
     # Without loss, or the artifacts would bleed past their masks.
-    codec = {"compression": "zstd", "compressionargs": {"level": 1}, "predictor": True}
+    codec: dict = {"compression": "zstd", "compressionargs": {"level": 1}, "predictor": True}
     write_pyramid(slide_file, bands(), (width, height), INJECTED_MARK, **codec)
     if spots:
         write_annotation(labels, mask_file)
 
 
-def _altered(pixels: Pixels, tissue: np.ndarray, spot: Spot, strength: float, labels: np.ndarray) -> np.ndarray:
+def _altered(box: np.ndarray, tissue: np.ndarray, spot: Spot, strength: float, labels: np.ndarray) -> np.ndarray:
     """The spot's box with its artifact, which is also marked in `labels`."""
     (x, y), side = spot.corner, spot.side_px
     scale = round((prod(tissue.shape) * CELL_PX**2 / labels.size) ** 0.5)
     cells = tissue[y // CELL_PX : (y + side) // CELL_PX, x // CELL_PX : (x + side) // CELL_PX]
     section = cv2.resize(blur(cells.astype(np.float32), 1), (side, side), interpolation=cv2.INTER_LINEAR) > 0.5
-    box = pixels.square(spot.corner, side)
     density = -np.log10(np.maximum(box, 1) / np.float32(255))
     density, mask = changed_box(np.random.default_rng(spot.seed), density, section, spot.kind, strength)
     # A mask that is too large at 10x is stored smaller, and then only its whole pixels change.

@@ -42,6 +42,10 @@ def read_ink_list(path: Path, listing: Listing, dataset: Dataset) -> InkList:
     table, problems = read_table(path, COLUMNS), Problems()
     if not {"x", "y"} <= {*table.header}:
         raise BadInput(f"{path}: needs the columns slide, x and y: each patch's top left corner, in pixels of level 0.")
+    for index, name in enumerate(table.header):
+        cells = {cells[index].lower() for _, cells in table.lines if cells[index:]}
+        if name not in (*COLUMNS, "ink") and cells & {*_NO} and cells <= {"", *_NO, *_YES}:
+            raise BadInput(f"{path}: does the column '{name}' say which patches hold ink? Name it 'ink', or remove it.")
     by_file = {slide.pixels.slide.path: slide for slide in dataset.slides}
     spellings = defaultdict(set)
     for names in (listing.slide_names(), listing.all_labelled().slide_names()):
@@ -55,7 +59,7 @@ def read_ink_list(path: Path, listing: Listing, dataset: Dataset) -> InkList:
             files = spellings[plain_name(word)] or spellings[plain_name(word.replace("\\", "/").split("/")[-1])]
             if len(files := files & by_file.keys() or files) != 1:
                 raise BadInput(f"{place}: '{word}' names {len(files) or 'no'} slides of {listing.name}.")
-            if (slide := by_file.get(files.copy().pop())) and _says_ink(place, values):
+            if (slide := by_file.get(files.copy().pop())) and ("ink" not in table.header or _says_ink(place, values)):
                 patches[slide.name].add(_corner(place, values, slide.pixels.slide))
     if problems.found:
         more = [f"{path}: and {len(problems.found) - _SHOWN} more lines."] if problems.found[_SHOWN:] else []
@@ -65,7 +69,7 @@ def read_ink_list(path: Path, listing: Listing, dataset: Dataset) -> InkList:
 
 def _says_ink(place: str, values: dict[str, str]) -> bool:
     """A list of every patch, with a verdict for each, must not be taken for a list of the inked ones."""
-    word = values.get("ink", "yes").lower()
+    word = values.get("ink", "").lower()
     if word not in _NO + _YES:
         raise BadInput(f"{place}: the column 'ink' has '{word}'. Write 1 or 0, or list only the inked patches.")
     return word in _YES

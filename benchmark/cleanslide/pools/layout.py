@@ -24,13 +24,14 @@ class Layout:
     survey: Entry
     entry: Entry
     looks: Entry
+    stain: Entry
 
     @classmethod
     def of(cls, slide: LabelledSlide, cache: Cache) -> "Layout":
         survey = survey_entry(slide.pixels, cache)
         masks = slide.truth.entry.key, slide.grandqc and slide.grandqc.entry.key
         entry = cache.entry("layout", code_digest("pools"), survey.key, masks)
-        return cls(slide, survey, entry, cache.entry("patches", entry.key))
+        return cls(slide, survey, entry, cache.entry("patches", entry.key), cache.entry("patches", "stain", entry.key))
 
     @cached_property
     def _corners(self) -> dict[str, tuple[Corner, ...]]:

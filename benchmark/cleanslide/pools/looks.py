@@ -15,7 +15,7 @@ from cleanslide.tissue.colour import marker_ink
 
 MAX_INK_SHARE = 0.01  # By the colour rule, a patch with more is left out.
 
-_DENSITY = -np.log10(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
+DENSITY = -np.log10(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 
 
 def reduced(pixels: np.ndarray) -> np.ndarray:
@@ -24,7 +24,7 @@ def reduced(pixels: np.ndarray) -> np.ndarray:
 
 def clear_share(blocks: np.ndarray) -> float:
     """The share of reduced pixels whose optical density, summed over R, G and B, is that of glass."""
-    return float((_DENSITY[blocks].sum(axis=2) < CLEAR_SPACE_OD).mean())
+    return float((DENSITY[blocks].sum(axis=2) < CLEAR_SPACE_OD).mean())
 
 
 def look_at_patches(layout: Layout, draft: Draft) -> None:

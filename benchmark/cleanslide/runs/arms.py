@@ -23,6 +23,7 @@ class Arm:
     pool: str
     rule: PoolRule
     seeds: tuple[int, ...]
+    test_on: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,12 @@ class Lineup:
         return [(arm.name, seed) for arm in self.arms for seed in arm.seeds]
 
     def keeping(self, arms: Sequence[Arm]) -> "Lineup":
-        names = {arm.name for arm in arms}
-        comparisons = [each for each in self.comparisons if {each.baseline, each.candidate} <= names]
+        seeds = {arm.name: set(arm.seeds) for arm in arms}
+        comparisons = [
+            each
+            for each in self.comparisons
+            if all(name in seeds and seeds[name] >= set(each.seeds or ()) for name in each.arms)
+        ]
         return Lineup(list(arms), comparisons, self.label)
 
 
@@ -45,6 +50,10 @@ def slug(name: str) -> str:
     """A name that is safe as a file's. One that had to change keeps a digest, so that two names stay two files."""
     plain = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:60]
     return plain if plain == name else f"{plain or 'x'}-{digest(name)[:6]}"
+
+
+def arm_name(entrant: str, pool: str, test_on: str | None) -> str:
+    return f"{entrant}-{pool}" + (f"-on-{Path(test_on).name}" if test_on else "")
 
 
 def study_lineup(study: Study, pools: Sequence[str], seeds: Sequence[int], problems: Problems) -> Lineup:
@@ -59,8 +68,8 @@ def study_lineup(study: Study, pools: Sequence[str], seeds: Sequence[int], probl
         with problems.gather():
             if not pools or arm.pool in pools:
                 submission = find_submission(arm.detector, arm.params, study.folder)
-                chosen = _distinct(seeds or arm.seeds or design.seeds)
-                arms.append(Arm(name, submission, arm.pool, design.pool_rules[arm.pool], chosen))
+                chosen = _distinct(seeds or design.seeds_of(arm))
+                arms.append(Arm(name, submission, arm.pool, design.pool_rules[arm.pool], chosen, arm.test_on))
     return Lineup(arms, design.comparisons, "custom" if pools or seeds else None).keeping(arms)
 
 
@@ -83,18 +92,24 @@ def entrant_lineup(
     entrant = "-".join(filter(None, [submission.manifest.name, submission.preset, variant]))
     arms = []
     for pool in dict.fromkeys(pools):
-        theirs = [seed for arm in design.arms_on(pool) for seed in arm.seeds or design.seeds]
-        chosen = _distinct(seeds or theirs or design.seeds)
-        arms.append(Arm(f"{entrant}-{pool}", submission, pool, design.pool_rules[pool], chosen))
-        _refuse_borrowed_name(arms[-1], study)
+        for test_on in dict.fromkeys([arm.test_on for arm in design.arms.values() if arm.pool == pool] or [None]):
+            theirs = [seed for arm in design.arms_on(pool, test_on) for seed in design.seeds_of(arm)]
+            chosen = _distinct(seeds or theirs or design.seeds)
+            arms.append(
+                Arm(arm_name(entrant, pool, test_on), submission, pool, design.pool_rules[pool], chosen, test_on)
+            )
+            _refuse_borrowed_name(arms[-1], study)
     if study.record is None:
         pairs = [Comparison(baseline=arms[0].name, candidate=arm.name) for arm in arms[1:]]
         return Lineup(arms, pairs, entrant)
     pairs = []
     for each in design.comparisons:
-        old, new = design.arms[each.baseline], design.arms[each.candidate]
-        pair = Comparison(baseline=f"{entrant}-{old.pool}", candidate=f"{entrant}-{new.pool}", criteria=each.criteria)
-        if (old.detector, old.params) == (new.detector, new.params) and old.pool != new.pool and pair not in pairs:
+        compared = [design.arms[name] for name in each.arms]
+        old, *via, new = (arm_name(entrant, arm.pool, arm.test_on) for arm in compared)
+        # What was published is of the study's own detector.
+        pair = each.model_copy(update={"baseline": old, "via": via, "candidate": new, "published": None})
+        alike = all((arm.detector, arm.params) == (compared[0].detector, compared[0].params) for arm in compared)
+        if alike and old != new and pair not in pairs:
             pairs.append(pair)
     return Lineup(arms, pairs, entrant).keeping(arms)
 

@@ -12,11 +12,11 @@ from cleanslide.metrics.remarks import incompleteness, remarks_on
 from cleanslide.metrics.result import DetectorRecord, PoolRecord, Provenance, Result
 from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.planning import Trial
-from cleanslide.runs.pooling import pool_notes, pool_record
+from cleanslide.runs.pooling import pool_notes, pool_record, stain_record
 
 
-def trial_result(trial: Trial, cohort: Cohort) -> Result:
-    arm, detector = trial.entrant.arm, trial.entrant.detector
+def trial_result(trial: Trial) -> Result:
+    arm, detector, cohort = trial.entrant.arm, trial.entrant.detector, trial.cohort
     precision = str(detector.params.get("precision") or detector.manifest.precision or "") or None
     records = _detector_record(detector), pool_record(arm.pool, trial.picking, trial.pools, cohort)
     provenance: dict[str, Any] = {"runtime": "process", "precision": precision}
@@ -28,7 +28,8 @@ def trial_result(trial: Trial, cohort: Cohort) -> Result:
             "host_python": container.host_python,
         }
     notes = [*pool_notes(trial.picking, trial.pools, cohort)]
-    return assemble(arm.name, *records, trial.seed, trial.judgements, cohort, notes, **provenance)
+    result = assemble(arm.name, *records, trial.seed, trial.judgements, cohort, notes, **provenance)
+    return result.model_copy(update={"stain": stain_record(trial.pools, cohort)})
 
 
 def assemble(

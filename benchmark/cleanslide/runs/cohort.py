@@ -1,6 +1,6 @@
 """A data set with its slides made, checked and laid out: where `run` and `score` both begin."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cleanslide.cache.digests import digest
@@ -13,7 +13,7 @@ from cleanslide.protocol import TISSUE_METHODS, WINDOW_PX, Protocol
 from cleanslide.runs.disk import check_disk
 from cleanslide.runs.options import Workshop
 from cleanslide.runs.plan import Executor, Plan
-from cleanslide.runs.tasks import FindTissue, Generate, MeasurePool, OpenSlide
+from cleanslide.runs.tasks import FindTissue, Generate, MeasurePool, MeasureStain, OpenSlide
 from cleanslide.slides.dataset import Dataset, check_apart, open_dataset
 from cleanslide.slides.listing import Listing, read_listing
 from cleanslide.verdicts.study import Study
@@ -55,21 +55,24 @@ def generated(listing: Listing, shop: Workshop, problems: Problems) -> Listing:
 
 @dataclass(frozen=True)
 class Listings:
-    """A study's data: what is scored and, unless that is cross-validated, what is fitted on."""
+    """A study's data: what is scored; unless that is cross-validated, what is fitted on; and arms' own test sets."""
 
     scored: Listing
     fit_on: Listing | None
+    tests: dict[str, Listing]
 
     @classmethod
-    def read(cls, study: Study, shop: Workshop, problems: Problems) -> "Listings":
-        fit_on = None
-        with problems.gather():
-            if study.design.fit_on:
-                fit_on = read_listing(study.design.fit_on, study.folder, shop.store, problems)
-        return cls(read_listing(study.design.dataset, study.folder, shop.store, problems), fit_on)
+    def read(cls, study: Study, tests: Iterable[str | None], shop: Workshop, problems: Problems) -> "Listings":
+        design, others = study.design, {}
+        names = [*filter(None, dict.fromkeys(tests))]
+        for name in filter(None, [design.fit_on, *names]):
+            with problems.gather():
+                others[name] = read_listing(name, study.folder, shop.store, problems)
+        scored = read_listing(design.dataset, study.folder, shop.store, problems)
+        return cls(scored, others.get(design.fit_on or ""), {name: others[name] for name in names if name in others})
 
     def __iter__(self) -> Iterator[Listing]:
-        return filter(None, (self.scored, self.fit_on))
+        return filter(None, (self.scored, self.fit_on, *self.tests.values()))
 
 
 @dataclass(frozen=True)
@@ -96,21 +99,10 @@ class Cohort:
     def held_out(self, fold: str) -> list[Layout]:
         return [layout for layout in self.layouts.values() if layout.slide.fold == fold]
 
-    def layout_plan(self, with_pools: bool) -> Plan:
-        plan = Plan()
-        for name, layout in self.layouts.items():
-            plan.add(FindTissue(layout.entry, layout), goal=name)
-        for name, layout in self.pooled.layouts.items() if with_pools else ():
-            plan.add(MeasurePool(layout.looks, layout), [plan.add(FindTissue(layout.entry, layout), goal=name)], name)
-        return plan
-
-    def lay_out(self, shop: Workshop, with_pools: bool) -> None:
-        check_disk(plan := self.layout_plan(with_pools), shop)
-        complete(shop.executor, plan)
-        if not any(layout.windows for layout in self.layouts.values()):
-            raise BadInput(
-                f"{self.dataset.path}: no slide has tissue enough for one window. Check the slides and 'mpp'."
-            )
+    def testing(self, test: "Cohort", cache: Cache) -> "Cohort":
+        """`test` as one fold, to be scored by a fit on this cohort's whole pool."""
+        check_apart(self.dataset, test.dataset)
+        return replace(Cohort.of(test.listing, test.dataset.as_one_fold(TEST_FOLD), test.protocol, cache), fit_on=self)
 
     @property
     def dataset_record(self) -> DatasetRecord:
@@ -140,6 +132,33 @@ class Cohort:
             yield f"Narrower than a window at 10x, so padded with white and in no pool: {', '.join(narrow)}."
 
 
+def layout_plan(cohorts: Iterable[Cohort], with_pools: bool) -> Plan:
+    plan = Plan()
+
+    def found(layout: Layout) -> list[str]:
+        return [plan.add(FindTissue(layout.entry, layout), goal=layout.slide.identity)]
+
+    for cohort in cohorts:
+        scored, pooled = cohort.layouts.values(), cohort.pooled.layouts.values()
+        for layout in scored:
+            found(layout)
+        for layout in pooled if with_pools else ():
+            plan.add(MeasurePool(layout.looks, layout), found(layout), layout.slide.identity)
+        for layout in (*scored, *pooled) if with_pools and cohort.fit_on else ():
+            plan.add(MeasureStain(layout.stain, layout), found(layout), layout.slide.identity)
+    return plan
+
+
+def lay_out(cohorts: Collection[Cohort], shop: Workshop, with_pools: bool) -> None:
+    check_disk(plan := layout_plan(cohorts, with_pools), shop)
+    complete(shop.executor, plan)
+    for cohort in cohorts:
+        if not any(layout.windows for layout in cohort.layouts.values()):
+            raise BadInput(
+                f"{cohort.dataset.path}: no slide has tissue enough for one window. Check the slides and 'mpp'."
+            )
+
+
 def open_one(listing: Listing, protocol: Protocol, shop: Workshop, problems: Problems) -> Cohort:
     listing = generated(listing, shop, problems)
     if not problems.found:
@@ -163,14 +182,18 @@ def _open_ahead(listing: Listing, protocol: Protocol, shop: Workshop) -> None:
 Opener = Callable[[Listing, Protocol, Workshop, Problems], Cohort]
 
 
-def open_cohort(
+Cohorts = Mapping[str | None, Cohort]  # By an arm's `test_on`. The study's own is under None.
+
+
+def open_cohorts(
     listings: Listings, protocol: Protocol, shop: Workshop, problems: Problems, opener: Opener = open_one
-) -> Cohort:
-    if not listings.fit_on:
-        return opener(listings.scored, protocol, shop, problems)
-    with problems.gather():
-        training = opener(listings.fit_on.without_folds(), protocol, shop, problems)
-    test = opener(listings.scored.without_folds(), protocol, shop, problems)
+) -> Cohorts:
+    tests: dict[str | None, Listing] = {None: listings.scored} if listings.fit_on else {}
+    tests.update(listings.tests.items())
+    opened = {}
+    for name, listing in tests.items():
+        with problems.gather():
+            opened[name] = opener(listing.without_folds(), protocol, shop, problems)
+    pooled = opener(listings.fit_on.without_folds() if listings.fit_on else listings.scored, protocol, shop, problems)
     problems.raise_any()
-    check_apart(training.dataset, test.dataset)
-    return replace(Cohort.of(test.listing, test.dataset.as_one_fold(TEST_FOLD), protocol, shop.cache), fit_on=training)
+    return {None: pooled} | {name: pooled.testing(test, shop.cache) for name, test in opened.items()}

@@ -16,7 +16,7 @@ from cleanslide.pools.boxes import pool_patches, scoring_windows
 from cleanslide.pools.layout import Layout
 from cleanslide.pools.pool import Picking
 from cleanslide.protocol import MPP, TISSUE_METHODS, Protocol
-from cleanslide.runs.cohort import Cohort, generation_plan, open_one
+from cleanslide.runs.cohort import Cohort, generation_plan, layout_plan, open_one
 from cleanslide.runs.disk import Sizes, disk_bytes, tile_bytes
 from cleanslide.runs.opening import open_run
 from cleanslide.runs.options import Workshop, checked_options, workshop
@@ -88,15 +88,16 @@ def dry_run(
         cache, opened = shop.cache, open_run(request, Path(out) if out else None, shop, opener=without_generating)
         for error in opened.failures.values():
             raise error
-        entrants, cohort, pickings = opened.entrants, opened.cohort, opened.pickings
-        laying_out = cohort.layout_plan(with_pools=any(entrant.abilities.fits for entrant in entrants))
+        entrants, cohorts, pickings = opened.entrants, opened.cohorts, opened.pickings
+        laying_out = layout_plan(cohorts.values(), with_pools=any(entrant.abilities.fits for entrant in entrants))
         notes = _caveats(entrants)
         if laying_out.pending():
             notes.append(
                 "Where tissue has not been found yet, tiles and maps are counted as if slides were all tissue."
             )
-            cohort, pickings = _guessed(cohort), {name: _with_ink(picking) for name, picking in pickings.items()}
-        detection, _ = plan_detection(entrants, cohort, pickings, cache)
+            cohorts = {name: _guessed(cohort) for name, cohort in cohorts.items()}
+            pickings = {name: _with_ink(picking) for name, picking in pickings.items()}
+        detection, _ = plan_detection(entrants, cohorts, pickings, cache)
         if shop.options.overlays:
             notes.append("Overlays come last, with a task and about 1 MB a slide, and are not counted.")
         sizes = tile_bytes(
@@ -117,7 +118,7 @@ def dry_run(
 
 def _guessed(cohort: Cohort) -> Cohort:
     layouts = {
-        name: each if each.entry.done else _Unsurveyed(each.slide, each.survey, each.entry, each.looks)
+        name: each if each.entry.done else _Unsurveyed(each.slide, each.survey, each.entry, each.looks, each.stain)
         for name, each in cohort.layouts.items()
     }
     return replace(cohort, layouts=layouts, fit_on=cohort.fit_on and _guessed(cohort.fit_on))

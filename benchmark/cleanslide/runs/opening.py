@@ -8,7 +8,7 @@ from cleanslide.errors import Problems
 from cleanslide.pools.pool import Picking
 from cleanslide.runs.admission import admit, check_folds, check_hidden, settle_all
 from cleanslide.runs.arms import Lineup
-from cleanslide.runs.cohort import Cohort, Listings, Opener, open_cohort, open_one
+from cleanslide.runs.cohort import Cohort, Cohorts, Listings, Opener, open_cohorts, open_one
 from cleanslide.runs.options import Workshop
 from cleanslide.runs.output import OutFolder
 from cleanslide.runs.planning import Entrant
@@ -22,8 +22,12 @@ class Opening:
     lineup: Lineup
     entrants: list[Entrant]
     failures: dict[str, Exception]  # By trial.
-    cohort: Cohort
+    cohorts: Cohorts
     pickings: dict[str, Picking]  # By pool.
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.cohorts[None]
 
 
 def open_run(
@@ -34,12 +38,19 @@ def open_run(
     lineup = request.lineup.keeping([arm for arm in request.lineup.arms if arm.name in detectors])
     entrants, failures = admit(lineup.arms, detectors, shop, problems)
     with problems.gather():
-        listings = Listings.read(study, shop, problems)
+        listings = Listings.read(study, (arm.test_on for arm in lineup.arms), shop, problems)
         if out:
-            OutFolder(out, None).check_room(lineup.trials, listings.scored.name, problems)
-        cohort, pickings = open_data(study, listings, entrants, [out] if out else [], shop, problems, opener)
+            names = {name: listing.name for name, listing in ({None: listings.scored} | listings.tests).items()}
+            wanted = [
+                (arm.name, seed, names[arm.test_on])
+                for arm in lineup.arms
+                if arm.test_on in names
+                for seed in arm.seeds
+            ]
+            OutFolder(out, None).check_room(wanted, problems)
+        cohorts, pickings = open_data(study, listings, entrants, [out] if out else [], shop, problems, opener)
     problems.raise_any()
-    return Opening(lineup, entrants, failures, cohort, pickings)
+    return Opening(lineup, entrants, failures, cohorts, pickings)
 
 
 def open_data(
@@ -50,19 +61,19 @@ def open_data(
     shop: Workshop,
     problems: Problems,
     opener: Opener = open_one,
-) -> tuple[Cohort, dict[str, Picking]]:
+) -> tuple[Cohorts, dict[str, Picking]]:
     fitted = dict.fromkeys(entrant.arm.pool for entrant in entrants if entrant.abilities.fits)
-    if fitted and not study.design.fit_on:
+    if not study.design.fit_on and any(each.abilities.fits and not each.arm.test_on for each in entrants):
         check_folds(listings.scored, problems)
     for pool in fitted:
         with problems.gather():
             check_masks(pool, study, listings.fit_on or listings.scored)
     for listing in listings:
         check_hidden(listing, [shop.cache.root, *secrets], entrants, problems)
-    cohort = open_cohort(listings, study.design.protocol, shop, problems, opener)
+    cohorts = open_cohorts(listings, study.design.protocol, shop, problems, opener)
     pickings = {entrant.arm.pool: Picking(entrant.arm.rule) for entrant in entrants}
     for pool in fitted:
         with problems.gather():
-            pickings[pool] = read_picking(pool, study, cohort)
+            pickings[pool] = read_picking(pool, study, cohorts[None])
     problems.raise_any()
-    return cohort, pickings
+    return cohorts, pickings

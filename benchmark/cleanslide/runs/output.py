@@ -14,7 +14,7 @@ from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.files import read_result, write_result
 from cleanslide.metrics.result import Result
 from cleanslide.runs.arms import slug
-from cleanslide.runs.cohort import Cohort, complete
+from cleanslide.runs.cohort import Cohort, Cohorts, complete
 from cleanslide.runs.plan import Executor, Plan
 from cleanslide.runs.report import Report
 from cleanslide.runs.tasks import OVERLAY_FILE, DrawOverlay
@@ -49,16 +49,16 @@ class OutFolder:
         if around:
             (self.path / MARKER).touch()
 
-    def check_room(self, trials: Iterable[tuple[str, int | None]], dataset: str, problems: Problems) -> None:
+    def check_room(self, trials: Sequence[tuple[str, int | None, str]], problems: Problems) -> None:
         """A result may replace an earlier one of the same arm on the same data set, and nothing else."""
         if self.path.is_file():
             problems.add(f"{self.path}: is a file. Give --out a folder.")
-        files = [self.result_file(arm, seed) for arm, seed in trials]
+        files = [self.result_file(arm, seed) for arm, seed, _ in trials]
         if len({file.name.casefold() for file in files}) < len(files):
             problems.add("Two arms have names that differ only in case, and would share a file. Rename one.")
-        for file in filter(Path.exists, files):
+        for file, (_, _, dataset) in zip(files, trials, strict=True):
             with problems.gather():
-                if (other := read_result(file).dataset.name) != dataset:
+                if file.exists() and (other := read_result(file).dataset.name) != dataset:
                     problems.add(f"{file}: is a result on the data set '{other}'. Give --out another folder.")
 
     def set_aside(self, arm: str, seed: int | None, report: Report) -> None:
@@ -67,50 +67,57 @@ class OutFolder:
             kept = file.replace(file.with_suffix(f".{file_digest(file)[:6]}.stale"))
             report.notes.append(f"An earlier result of {arm} is now {kept}.")
 
-    def write(self, report: Report, terms: Cohort) -> None:
+    def write(self, report: Report, cohorts: Cohorts) -> None:
         for result in report.results:
             file = self.result_file(result.arm, result.seed)
             if file.exists() and _makings(read_result(file)) != _makings(result):
                 self.set_aside(result.arm, result.seed, report)
             write_result(result, file)
             report.written["results"] = self.path / "results"
-        self._write_board(report, terms)
+        self._write_boards(report, cohorts)
         name = f"verdicts-{slug(self.label)}" if self.label else "verdicts"
         data, page = self.path / f"{name}.json", self.path / f"{name}.md"
         if report.verdicts:
             verdicts = [verdict.model_dump(mode="json") for verdict in report.verdicts]
             write_atomically(data, (json.dumps(verdicts, indent=2, allow_nan=False) + "\n").encode())
-            write_atomically(page, verdicts_page(report.verdicts).encode())
+            write_atomically(page, verdicts_page(report.verdicts, report.tables).encode())
             report.written["verdicts"] = page
         elif data.exists():
             for file in filter(Path.exists, (data, page)):
                 file.replace(file.with_name(file.name + ".stale"))
 
-    def _write_board(self, report: Report, terms: Cohort) -> None:
+    def _write_boards(self, report: Report, cohorts: Cohorts) -> None:
         """Of every result in the folder that was made on the same terms, so that an entrant joins the others."""
-        digests = terms.dataset.digest, terms.protocol_record.digest
-        results: list[Result] = []
+        terms = {(each.dataset.digest, each.protocol_record.digest): name for name, each in cohorts.items()}
+        boards: dict[str | None, list[Result]] = {name: [] for name in cohorts}
         for file in sorted((self.path / "results").glob("*.json")):
             try:
                 result = read_result(file)
             except BadInput as error:
                 report.notes.append(f"Left off the leaderboard: {error.problems[0]}")
                 continue
-            if (result.dataset.digest, result.protocol.digest) != digests:
+            if (digests := (result.dataset.digest, result.protocol.digest)) not in terms:
                 report.notes.append(f"Left off the leaderboard: {file} was made on other data or another protocol.")
             elif any(new.arm == result.arm and _makings(new) != _makings(result) for new in report.results):
                 report.notes.append(f"Left off the leaderboard: {file} was made by an earlier form of the arm.")
             else:
-                results.append(result)
-        page = self.path / "leaderboard.md"
-        if results:
-            write_atomically(page, leaderboard(results).encode())
-            report.written["leaderboard"] = page
-        elif page.exists():
-            page.replace(page.with_name(page.name + ".stale"))
+                boards[terms[digests]].append(result)
+        for name, results in boards.items():
+            title = f"leaderboard-{slug(cohorts[name].dataset.name)}" if name else "leaderboard"
+            page = self.path / f"{title}.md"
+            if results:
+                write_atomically(page, leaderboard(results).encode())
+                report.written[title] = page
+            elif page.exists():
+                page.replace(page.with_name(page.name + ".stale"))
 
     def write_overlays(
-        self, arms: Mapping[str, Sequence[Judgement]], cohort: Cohort, cache: Cache, executor: Executor
+        self,
+        arms: Mapping[str, Sequence[Judgement]],
+        cohort: Cohort,
+        test_on: str | None,
+        cache: Cache,
+        executor: Executor,
     ) -> Path:
         code = code_digest("board/overlay.py", "board/drawing.py")
         label, plan, entries = cohort.dataset_record.label, Plan(), {}
@@ -123,5 +130,8 @@ class OutFolder:
         complete(executor, plan)
         folder = self.path / "overlays" / (slug(self.label) if self.label else "")
         for name, entry in entries.items():
-            write_atomically(folder / f"{name}.png", (entry.path / OVERLAY_FILE).read_bytes())
+            write_atomically(
+                folder / (slug(cohort.dataset.name) if test_on else "") / f"{name}.png",
+                (entry.path / OVERLAY_FILE).read_bytes(),
+            )
         return folder

@@ -17,7 +17,7 @@ from cleanslide.pools.boxes import distinct_tiles
 from cleanslide.pools.pool import Picking, Pool, build_pool
 from cleanslide.protocol import PATCH_MIN_TISSUE, WINDOW_PX
 from cleanslide.runs.arms import Arm
-from cleanslide.runs.cohort import Cohort
+from cleanslide.runs.cohort import Cohort, Cohorts
 from cleanslide.runs.plan import Plan
 from cleanslide.runs.tasks import Count, Encode, FitModel, Score
 from cleanslide.slides.dataset import LabelledSlide
@@ -41,6 +41,7 @@ class Trial:
 
     entrant: Entrant
     seed: int
+    cohort: Cohort
     picking: Picking
     pools: Mapping[str, Pool]  # By fold. Empty for a detector with no `fit`.
     judgements: list[Judgement]
@@ -67,19 +68,20 @@ def fold_pools(name: str, picking: Picking, cohort: Cohort, problems: Problems) 
 
 
 def plan_detection(
-    entrants: Sequence[Entrant], cohort: Cohort, pickings: Mapping[str, Picking], cache: Cache
+    entrants: Sequence[Entrant], cohorts: Cohorts, pickings: Mapping[str, Picking], cache: Cache
 ) -> tuple[Plan, list[Trial]]:
     problems = Problems()
-    fitted = dict.fromkeys(entrant.arm.pool for entrant in entrants if entrant.abilities.fits)
-    by_name = {name: fold_pools(name, pickings[name], cohort, problems) for name in fitted}
+    fitted = dict.fromkeys((each.arm.pool, each.arm.test_on) for each in entrants if each.abilities.fits)
+    made = {(pool, test): fold_pools(pool, pickings[pool], cohorts[test], problems) for pool, test in fitted}
     problems.raise_any()
-    pools = [by_name[entrant.arm.pool] if entrant.abilities.fits else {} for entrant in entrants]
+    pools = [made[each.arm.pool, each.arm.test_on] if each.abilities.fits else {} for each in entrants]
     plan = Plan()
-    encodes = _plan_encoding(plan, entrants, pools, cohort, cache)
+    encodes = _plan_encoding(plan, entrants, pools, cohorts, cache)
     trials = []
     for entrant, by_fold in zip(entrants, pools, strict=True):
+        cohort = cohorts[entrant.arm.test_on]
         for seed in entrant.arm.seeds:
-            trial = Trial(entrant, seed, pickings[entrant.arm.pool], by_fold, [])
+            trial = Trial(entrant, seed, cohort, pickings[entrant.arm.pool], by_fold, [])
             for fold in cohort.dataset.folds:
                 fit = Fit.of(entrant.detector, entrant.abilities, by_fold.get(fold), seed, cache)
                 held_out = tuple(cohort.held_out(fold))
@@ -99,14 +101,14 @@ def _plan_encoding(
     plan: Plan,
     entrants: Sequence[Entrant],
     pools: Sequence[Mapping[str, Pool]],
-    cohort: Cohort,
+    cohorts: Cohorts,
     cache: Cache,
 ) -> _Encodes:
     """Each distinct tile once, for all the folds, pools and seeds that want it."""
     boxes: dict[tuple[str, str], dict[LabelledSlide, set[Corner]]] = defaultdict(lambda: defaultdict(set))
     for entrant, by_fold in zip(entrants, pools, strict=True):
         for encoder in entrant.detector.encoders_for("score"):
-            for layout in cohort.layouts.values():
+            for layout in cohorts[entrant.arm.test_on].layouts.values():
                 boxes[entrant.detector.key, encoder][layout.slide].update(layout.windows)
         for encoder in entrant.detector.encoders_for("fit"):
             for share in (share for pool in by_fold.values() for share in pool.shares):

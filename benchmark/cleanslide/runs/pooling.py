@@ -5,12 +5,13 @@ from pathlib import Path
 
 from cleanslide.cache.digests import digest
 from cleanslide.errors import BadInput
-from cleanslide.metrics.result import PoolRecord, PoolSize
+from cleanslide.metrics.result import PoolRecord, PoolSize, StainRecord
 from cleanslide.pools.ink_list import read_ink_list
 from cleanslide.pools.looks import looks_in
 from cleanslide.pools.pool import Picking, Pool, build_pool
+from cleanslide.pools.stain import stain_distances
 from cleanslide.protocol import PoolRule
-from cleanslide.runs.cohort import Cohort
+from cleanslide.runs.cohort import TEST_FOLD, Cohort
 from cleanslide.slides.listing import Listing
 from cleanslide.userfiles import home_expanded
 from cleanslide.verdicts.study import Study
@@ -34,7 +35,7 @@ def read_picking(pool: str, study: Study, cohort: Cohort) -> Picking:
 
 def check_masks(pool: str, study: Study, listing: Listing) -> None:
     """Finds the masks that a pool needs and the slide list lacks."""
-    rule, rows = study.design.pool_rules[pool], [row for row in listing.rows if row.labelled]
+    rule, rows = study.design.pool_rules[pool], [row for row in listing.rows if row.labelled or listing.card.generator]
     if rule.size_of:
         check_masks(rule.size_of, study, listing)
     needs = f"{listing.path}: the pool '{pool}' needs"
@@ -45,7 +46,7 @@ def check_masks(pool: str, study: Study, listing: Listing) -> None:
         named = [row.grandqc for row in rows if row.grandqc]
         if not named:
             raise BadInput(f"{needs} GrandQC's masks, in a column 'grandqc'.")
-        if absent := [path for path in named if not path.is_file()]:
+        if absent := [path for path in named if not path.is_file() and not listing.card.generator]:
             fetch = " `cleanslide fetch` gets them." if listing.card.downloads else ""
             raise BadInput(f"{needs} {len(absent)} masks that are not there, such as {absent[0]}.{fetch}")
 
@@ -68,6 +69,14 @@ def pool_record(name: str, picking: Picking, pools: Mapping[str, Pool], cohort: 
         folds={fold: size(pool) for fold, pool in pools.items()},
         whole=size(build_pool(picking, [*layouts.values()])) if pools else None,
     )
+
+
+def stain_record(pools: Mapping[str, Pool], cohort: Cohort) -> StainRecord | None:
+    if not cohort.fit_on or not pools:
+        return None
+    training = cohort.fit_on.layouts
+    found = stain_distances(pools[TEST_FOLD], training, [*cohort.layouts.values()], [*training.values()])
+    return StainRecord(slides=found[0], training=found[1]) if found else None
 
 
 def _inputs(picking: Picking, cohort: Cohort) -> str | None:
@@ -93,6 +102,8 @@ def pool_notes(picking: Picking, pools: Mapping[str, Pool], cohort: Cohort) -> I
     # A list knows nothing of the patches that were not on its sheets.
     elif picking.ink and (left := sum(sum(map(looks_in(each.looks).inky, picking.patches(each))) for each in layouts)):
         yield f"Patches of the pool that look inked by their colour, but are not in the reviewed list: {left}."
+    if picking.rule.tissue == "grandqc" and cohort.pooled.listing.recipes:
+        yield "GrandQC was not run: each generated section's true outline stands in for its mask."
     if picking.rule.tissue == "grandqc" and (bare := [each.slide.name for each in layouts if not each.slide.grandqc]):
         yield f"No GrandQC mask, so pooled by the entropy method: {', '.join(bare)}."
     if other := picking.size_of:

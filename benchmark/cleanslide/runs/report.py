@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cleanslide.board.table import Table
 from cleanslide.metrics.frame import load_results
 from cleanslide.metrics.result import Result
 from cleanslide.verdicts.verdict import Verdict
@@ -19,6 +20,7 @@ class Report:
     verdicts: list[Verdict] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # Why each arm and seed that has no result has none.
     notes: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)  # Named verdicts, and figures beside published ones.
     written: dict[str, Path] = field(default_factory=dict)
 
     def frame(self) -> "pd.DataFrame":

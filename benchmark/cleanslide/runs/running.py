@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from cleanslide.board.questions import beside_published, questions
 from cleanslide.pools.pool import Picking
 from cleanslide.runs.arms import Lineup
 from cleanslide.runs.assembly import trial_result
-from cleanslide.runs.cohort import Cohort, raise_bad_input
+from cleanslide.runs.cohort import Cohorts, lay_out, raise_bad_input
 from cleanslide.runs.disk import check_disk
 from cleanslide.runs.opening import open_run
 from cleanslide.runs.options import Workshop, checked_options, workshop
@@ -15,8 +16,8 @@ from cleanslide.runs.output import OutFolder
 from cleanslide.runs.planning import Entrant, Trial, plan_detection, trial_goal
 from cleanslide.runs.report import Report, RunFailed
 from cleanslide.runs.request import Request, read_request
+from cleanslide.verdicts.comparing import judge_in
 from cleanslide.verdicts.study import Study
-from cleanslide.verdicts.verdict import judge
 
 DEMO_STUDY = "phantom"
 
@@ -53,20 +54,21 @@ def _run(request: Request, report: Report, shop: Workshop, offline_ok: bool = Fa
     with request.problems.gather():
         folder.prepare(arm.submission.folder for arm in request.lineup.arms)
     opened = open_run(request, report.out, shop, report.notes if offline_ok else None)
-    lineup, cohort, failures = opened.lineup, opened.cohort, opened.failures
+    lineup, cohorts, failures = opened.lineup, opened.cohorts, opened.failures
 
-    trials = run_trials(opened.entrants, cohort, opened.pickings, shop, failures)
-    report.results = [trial_result(trial, cohort) for trial in trials]
+    trials = run_trials(opened.entrants, cohorts, opened.pickings, shop, failures)
+    report.results = [trial_result(trial) for trial in trials]
     for arm, seed in lineup.trials:
         if error := failures.get(goal := trial_goal(arm, seed)):
             report.failures[goal] = str(error)
             folder.set_aside(arm, seed, report)
     _add_verdicts(request.study, lineup, report)
-    folder.write(report, cohort)
-    if trials and shop.options.overlays:
-        first_seeds = [trial for trial in trials if trial.seed == trial.entrant.arm.seeds[0]] or trials
-        shown = {trial.entrant.arm.name: trial.judgements for trial in first_seeds}
-        report.written["overlays"] = folder.write_overlays(shown, cohort, shop.cache, shop.executor)
+    folder.write(report, cohorts)
+    for test_on, cohort in cohorts.items() if shop.options.overlays else ():
+        if own := [trial for trial in trials if trial.cohort is cohort]:
+            first_seeds = [trial for trial in own if trial.seed == trial.entrant.arm.seeds[0]] or own
+            shown = {trial.entrant.arm.name: trial.judgements for trial in first_seeds}
+            report.written["overlays"] = folder.write_overlays(shown, cohort, test_on, shop.cache, shop.executor)
     if report.failures:
         raise RunFailed(report)
     return report
@@ -74,15 +76,15 @@ def _run(request: Request, report: Report, shop: Workshop, offline_ok: bool = Fa
 
 def run_trials(
     entrants: Sequence[Entrant],
-    cohort: Cohort,
+    cohorts: Cohorts,
     pickings: Mapping[str, Picking],
     shop: Workshop,
     failures: dict[str, Exception],
 ) -> list[Trial]:
     """The trials that were finished. Why the others were not is added to `failures`."""
     if entrants:
-        cohort.lay_out(shop, with_pools=any(entrant.abilities.fits for entrant in entrants))
-    plan, trials = plan_detection(entrants, cohort, pickings, shop.cache)
+        lay_out(cohorts.values(), shop, with_pools=any(entrant.abilities.fits for entrant in entrants))
+    plan, trials = plan_detection(entrants, cohorts, pickings, shop.cache)
     check_disk(plan, shop)
     failures |= shop.executor.execute(plan)
     raise_bad_input(failures)
@@ -93,7 +95,7 @@ def _add_verdicts(study: Study, lineup: Lineup, report: Report) -> None:
     """A verdict needs every seed of both its arms: one on the seeds that happened to finish would be another."""
     results = {arm.name: [result for result in report.results if result.arm == arm.name] for arm in lineup.arms}
     whole = [arm for arm in lineup.arms if len(results[arm.name]) == len(arm.seeds)]
-    for each in lineup.keeping(whole).comparisons:
-        sides = results[each.baseline], results[each.candidate]
-        criteria, cautions = study.design.criteria_of(each), study.departures(*sides)
-        report.verdicts.append(judge(*sides, criteria, study.record, cautions))
+    report.verdicts += [judge_in(study, each, report.results) for each in lineup.keeping(whole).comparisons]
+    report.tables += filter(
+        None, [questions(report.verdicts), beside_published(report.results, study.design.published)]
+    )

@@ -9,7 +9,7 @@ from cleanslide.errors import Problems
 from cleanslide.maps.supplied import find_maps, import_map, output_of
 from cleanslide.metrics.result import DetectorRecord, PoolRecord
 from cleanslide.runs.assembly import assemble
-from cleanslide.runs.cohort import Listings, complete, open_cohort
+from cleanslide.runs.cohort import Listings, complete, lay_out, open_cohorts
 from cleanslide.runs.options import checked_options, workshop
 from cleanslide.runs.output import OutFolder
 from cleanslide.runs.plan import Plan
@@ -38,12 +38,12 @@ def score(
     with workshop(settings) as shop:
         cache, executor = shop.cache, shop.executor
         with problems.gather():
-            listings = Listings.read(chosen, shop, problems)
+            listings = Listings.read(chosen, (), shop, problems)
             listing = listings.scored
-            folder.check_room([(name, None)], listing.name, problems)
+            folder.check_room([(name, None, listing.name)], problems)
             with problems.gather():
                 files = find_maps(Path(maps), [*listing.slide_names().values()], problems)
-            cohort = open_cohort(listings, chosen.design.protocol, shop, problems)
+            cohort = open_cohorts(listings, chosen.design.protocol, shop, problems)[None]
         problems.raise_any()
         contents, imported = {}, {}
         for slide, layout in cohort.layouts.items():
@@ -53,7 +53,7 @@ def score(
                     layout, import_map(files[slide], contents[slide], layout.slide.pixels.slide, cache)
                 )
         problems.raise_any()
-        cohort.lay_out(shop, with_pools=False)
+        lay_out([cohort], shop, with_pools=False)
 
         output, plan = output_of(next(iter(files.values()))), Plan()
         judgements = [
@@ -67,7 +67,7 @@ def score(
         report.results = [
             assemble(name, detector, PoolRecord(name="none"), None, judgements, cohort, runtime="supplied")
         ]
-        folder.write(report, cohort)
+        folder.write(report, {None: cohort})
         if settings.overlays:
-            report.written["overlays"] = folder.write_overlays({name: judgements}, cohort, cache, executor)
+            report.written["overlays"] = folder.write_overlays({name: judgements}, cohort, None, cache, executor)
     return report

@@ -22,6 +22,7 @@ from cleanslide.maps.scoring import score_slides
 from cleanslide.phantom.cohort import Recipe, write_slide
 from cleanslide.pools.layout import Layout
 from cleanslide.pools.looks import look_at_patches
+from cleanslide.pools.stain import measure_stain
 from cleanslide.protocol import Level
 from cleanslide.runs.plan import Context, Task
 from cleanslide.slides.card import Card
@@ -128,6 +129,15 @@ class MeasurePool(EntryTask):
 
     def make(self, draft: Draft, context: Context) -> None:
         look_at_patches(self.layout, draft)
+
+
+@dataclass(frozen=True)
+class MeasureStain(EntryTask):
+    stage = "Measuring stain"
+    layout: Layout
+
+    def make(self, draft: Draft, context: Context) -> None:
+        measure_stain(self.layout, draft)
 
 
 @dataclass(frozen=True)

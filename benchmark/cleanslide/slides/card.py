@@ -10,6 +10,7 @@ from cleanslide.userfiles import Name, Strict
 
 Channel = Annotated[int, Field(ge=0, le=255)]
 Colour = tuple[Channel, Channel, Channel]
+Tint = Annotated[float, Field(ge=0.25, le=4)]
 GroupName = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True, min_length=1)]
 
 MAX_CLASSES = 250
@@ -77,6 +78,9 @@ class Generator(Strict):
     seed: int = Field(ge=0)
     width_px: int = Field(4096, ge=2048, le=8192)
     height_px: int = Field(3072, ge=2048, le=8192)
+    # What sets another centre apart: a factor on the optical density in R, G and B, and a scan at 5x.
+    tint: tuple[Tint, Tint, Tint] | None = None
+    mpp: Literal[2] | None = None
 
 
 class Card(Strict):

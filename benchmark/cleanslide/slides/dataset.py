@@ -1,6 +1,6 @@
 """A data set, checked and ready: its labelled slides, each with its pixels, truth, case and fold."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,6 +32,7 @@ class LabelledSlide:
     pixels: Pixels
     truth: Truth
     grandqc: GrandQC | None = None
+    source: str = ""  # For an injected copy, the identity of the slide that it was made from.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def open_row(row: Row, card: Card, level: Level, cache: Cache) -> tuple[Slide, T
 
 def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: Problems) -> Dataset:
     """Checks every file, then raises all `problems`, the caller's too, before the long work of hashing slides."""
+    listing = _with_tcga_cases(listing)
     rows = [row for row in listing.rows if row.labelled]
     if listing.rows and not rows:
         problems.add(f"{listing.path}: no slide is labelled. In the column 'annotation', give a mask or write 'clean'.")
@@ -95,8 +97,8 @@ def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: P
     for row, slide, truth, grandqc in opened:
         found, name = content(slide), names[row.slide]
         identity = listing.recipes[row.slide] if listing.recipes else found
-        pixels = Pixels.of(slide, found, cache)
-        slides.append(LabelledSlide(name, row.case or name, row.fold, identity, pixels, truth, grandqc))
+        pixels, source = Pixels.of(slide, found, cache), row.extra.get("source", "") if slide.injected else ""
+        slides.append(LabelledSlide(name, row.case or name, row.fold, identity, pixels, truth, grandqc, source))
     slides.sort(key=lambda slide: slide.name)
     if not slides[0].fold:
         slides = _with_drawn_folds(slides, protocol)
@@ -110,11 +112,21 @@ def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: P
     )
 
 
+def _with_tcga_cases(listing: Listing) -> Listing:
+    """Slides with one barcode are of one patient, though the list names no case."""
+    shared = Counter(tcga_case(row.slide) for row in listing.rows if row.labelled)
+    rows = [
+        replace(row, case=barcode) if not row.case and shared[barcode := tcga_case(row.slide)] > 1 else row
+        for row in listing.rows
+    ]
+    return replace(listing, rows=rows)
+
+
 def check_apart(training: Dataset, test: Dataset) -> None:
     """A detector must not be tested on a case that it was fitted on."""
 
     def marks(slide: LabelledSlide) -> list[str]:
-        return [slide.identity, slide.case.casefold(), tcga_case(slide.pixels.slide.path).casefold()]
+        return [slide.identity, slide.source, slide.case.casefold(), tcga_case(slide.pixels.slide.path).casefold()]
 
     seen = {mark: slide for slide in training.slides for mark in marks(slide) if mark}
     problems = Problems()

@@ -35,17 +35,19 @@ def read_outlines(path: Path, slide: Slide, card: Card) -> Outlines:
     holes: list[Shape] = []
     skipped = Counter[str]()
     for shape in _placed(path, slide, card):
-        # The innermost group that means something decides.
-        meant = (*known, *card.shapes.exclusions, *card.shapes.skip)
-        group = next((name for name in shape.groups or [_UNCLASSIFIED] if name in meant), None)
+        # The innermost group that means something decides, but a shape is skipped only for its own.
+        own = shape.groups[0].split(": ")[-1] if shape.groups else _UNCLASSIFIED
+        group = next((name for name in shape.groups if name in known or name in card.shapes.exclusions), None)
         if not shape.drawn:
             skipped["detected"] += 1
-        elif group not in known and group in card.shapes.skip:
-            skipped[f"in '{group}'"] += 1
+        elif own in card.shapes.skip and own not in known:
+            skipped[f"in '{own}'"] += 1
         elif shape.area.is_empty:
             skipped["with no area"] += 1
+        elif group and group not in known:
+            holes.append(replace(shape, groups=shape.groups[shape.groups.index(group) :]))
         else:
-            (holes if group not in known and group in card.shapes.exclusions else kept).append(shape)
+            kept.append(shape)
     if not kept and (holes or skipped["with no area"] or skipped["detected"]):
         raise BadInput(
             f"{path}: has only dots, lines, exclusions or detected objects, which mark no area. "

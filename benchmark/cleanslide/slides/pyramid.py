@@ -1,4 +1,4 @@
-"""Writes a tiled, pyramidal TIFF at 10x, which OpenSlide opens."""
+"""Writes a tiled, pyramidal TIFF, which OpenSlide opens."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,7 +14,7 @@ _TILE_PX = 256
 
 
 def write_pyramid(
-    path: Path, bands: Iterable[np.ndarray], size_px: tuple[int, int], description: str, **codec: Any
+    path: Path, bands: Iterable[np.ndarray], size_px: tuple[int, int], description: str, mpp: float = MPP, **codec: Any
 ) -> None:
     """`bands` are the slide's rows, 512 at a time, so that only the smaller levels are ever whole in memory."""
     import tifffile
@@ -33,7 +33,7 @@ def write_pyramid(
     def options(downsample: int) -> dict[str, Any]:
         return codec | {
             "tile": (_TILE_PX, _TILE_PX),
-            "resolution": (1e4 / (MPP * downsample),) * 2,
+            "resolution": (1e4 / (mpp * downsample),) * 2,
             "resolutionunit": "CENTIMETER",
             "subfiletype": int(downsample > 1),
             "description": description,

@@ -101,7 +101,8 @@ def _feature(feature: dict[str, Any]) -> Shape:
     names = [stated] if isinstance(stated, str) else stated.get("names") or [stated.get("name")]
     parts = [plain for name in names for part in str(name or "").split(":") if (plain := _plain(part))]
     # A derived class, such as "Pen: Blue", lies inside its parent.
-    groups = tuple(": ".join(parts[:depth]) for depth in range(len(parts), 0, -1))
+    nested = (name for depth in range(len(parts), 0, -1) for name in (": ".join(parts[:depth]), parts[depth - 1]))
+    groups = tuple(dict.fromkeys(nested))
     kind = _plain(properties.get("objectType") or properties.get("object_type") or feature.get("id"))
     machine_made = ("cell", "tmacore", "tma_core", "root") + (() if groups else ("detection", "tile"))
     drawn = kind.removeprefix("path").removesuffix("object") not in machine_made

@@ -1,5 +1,6 @@
 """What a slide file is: its levels, its pixel size, and the size at which the protocol reads it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,18 @@ class Slide:
     def grid(self) -> tuple[int, int]:
         """Rows and columns of cells."""
         return self.size_px[1] // CELL_PX, self.size_px[0] // CELL_PX
+
+    @property
+    def scanned_cells(self) -> tuple[slice, slice]:
+        """The rows and columns that lie within the scan bounds."""
+        left, top, width, height = self.scanned
+
+        def span(start: int, length: int, axis: int) -> slice:
+            scale, cells = self.size_px[axis] / self.levels[0][axis] / CELL_PX, self.grid[1 - axis]
+            first = min(math.ceil(start * scale), cells - 1)
+            return slice(first, max(first + 1, min(cells, int((start + length) * scale + 1e-6))))
+
+        return span(top, height, 1), span(left, width, 0)
 
     def files(self) -> list[Path]:
         """The file and the companions that hold its pixels."""

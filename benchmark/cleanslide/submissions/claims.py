@@ -30,6 +30,10 @@ def _shares(result: Result) -> dict[str, float]:
         for name, region in slide.regions.items()
         if region.total
     }
+    if result.stain:
+        found |= {
+            f"the stain distance of {name}": far for name, far in (result.stain.training | result.stain.slides).items()
+        }
     return found | ({"the pool's clear space": result.pool.whole.clear_space} if result.pool.whole else {})
 
 

@@ -18,7 +18,7 @@ from cleanslide.metrics.measures import measure
 from cleanslide.metrics.result import Result
 from cleanslide.protocol import Protocol
 from cleanslide.runs.admission import admit
-from cleanslide.runs.arms import Arm
+from cleanslide.runs.arms import Arm, arm_name
 from cleanslide.runs.assembly import trial_result
 from cleanslide.runs.cohort import Listings
 from cleanslide.runs.opening import open_data
@@ -124,7 +124,8 @@ def _misnamed(claimed: Result, submission: Submission, study: Study | None) -> I
         fits = (theirs.label, arm.pool) == (submission.label, pool.name)
     else:
         start = submission.label.replace(":", "-")
-        fits = bool(re.fullmatch(rf"{re.escape(start)}(-[0-9a-f]{{6}})?-{re.escape(pool.name)}", claimed.arm))
+        end = arm_name("", pool.name, study.test_of(claimed) if study else None)
+        fits = bool(re.fullmatch(rf"{re.escape(start)}(-[0-9a-f]{{6}})?{re.escape(end)}", claimed.arm))
     if not fits:
         yield f"'{claimed.arm}' does not name this detector and pool. If it does in a study, give --study."
 
@@ -166,20 +167,24 @@ def _terms(
 
 def _rerun(claimed: Result, result: Path, submission: Submission, study: Study, shop: Workshop) -> Result | Exception:
     problems, pool = Problems(), claimed.pool.name
-    arm = Arm(claimed.arm, submission, pool, study.design.pool_rules[pool], (claimed.seed or 0,))
+    arm = Arm(
+        claimed.arm, submission, pool, study.design.pool_rules[pool], (claimed.seed or 0,), study.test_of(claimed)
+    )
     detector = settle(submission, shop.placement, shop.cache)
     _check_same_detector(claimed, detector, problems)
     problems.raise_any()
     entrants, failures = admit([arm], {arm.name: detector}, shop, problems)
-    cohort, pickings = open_data(study, Listings.read(study, shop, problems), entrants, [result], shop, problems)
+    listings = Listings.read(study, [arm.test_on], shop, problems)
+    cohorts, pickings = open_data(study, listings, entrants, [result], shop, problems)
+    cohort = cohorts[arm.test_on]
     if cohort.dataset.digest != claimed.dataset.digest:
         raise BadInput(
             f"{cohort.dataset.path}: is not the data that {result} was made on. Give the same revision of it."
         )
     if cohort.protocol_record.digest != claimed.protocol.digest:
         raise BadInput(f"{result}: was made with other folds, training data or protocol. Give its study with --study.")
-    trials = run_trials(entrants, cohort, pickings, shop, failures)
-    return trial_result(trials[0], cohort) if trials else next(iter(failures.values()))
+    trials = run_trials(entrants, cohorts, pickings, shop, failures)
+    return trial_result(trials[0]) if trials else next(iter(failures.values()))
 
 
 def _check_same_detector(claimed: Result, detector: Detector, problems: Problems) -> None:

@@ -33,6 +33,22 @@ class ArmResults:
         return self.results[0].arm
 
     @property
+    def pool(self) -> str:
+        return self.results[0].pool.name
+
+    @property
+    def folds(self) -> list[str]:
+        return sorted({slide.fold for slide in self.slides})
+
+    def on(self, seeds: Sequence[int | None] | None) -> "ArmResults":
+        """With these seeds alone, or with all."""
+        if not seeds:
+            return self
+        if absent := [seed for seed in seeds if seed not in self.seeds]:
+            raise BadInput(f"{self.name}: has no result with the seed {absent[0]}, which the comparison names.")
+        return ArmResults(tuple(result for result in self.results if result.seed in seeds))
+
+    @property
     def seeds(self) -> list[int | None]:
         return [result.seed for result in self.results]
 

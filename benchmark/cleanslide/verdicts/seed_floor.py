@@ -3,7 +3,7 @@
 from cleanslide.protocol import Region
 from cleanslide.userfiles import Strict
 from cleanslide.verdicts.arm import ArmResults
-from cleanslide.verdicts.criteria import ratio_of
+from cleanslide.verdicts.finding import ratio_of
 
 
 class SeedFloor(Strict):

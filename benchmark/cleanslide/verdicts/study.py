@@ -12,6 +12,7 @@ from cleanslide.cache.digests import file_digest
 from cleanslide.metrics.result import Result
 from cleanslide.protocol import PAPER_POOLS, PLAIN_POOLS, PoolRule, Protocol
 from cleanslide.userfiles import Name, Strict, read_toml
+from cleanslide.verdicts.attribution import Ladder
 from cleanslide.verdicts.criteria import Criterion, default_criteria
 from cleanslide.verdicts.verdict import StudyRecord
 
@@ -24,12 +25,37 @@ class ArmDesign(Strict):
     pool: str
     seeds: Seeds | None = None
     params: dict[str, JsonValue] = {}
+    test_on: str | None = None  # Another data set, to be scored by a fit on the whole pool.
 
 
 class Comparison(Strict):
     baseline: str
     candidate: str
     criteria: list[str] | None = Field(None, min_length=1)
+    via: list[str] = []  # Further arms, for the criteria that take them.
+    seeds: Seeds | None = None
+    name: Name | None = None
+    published: str | None = None
+
+    @property
+    def arms(self) -> list[str]:
+        return [self.baseline, *self.via, self.candidate]
+
+
+class Analysed(Strict):
+    baseline: str
+    candidate: str
+
+
+class PublishedResult(Strict):
+    arm: str
+    seed: int
+    metrics: dict[str, float]  # Named as in `clean_fp.entropy`.
+
+
+class Published(Strict):
+    source: str
+    results: list[PublishedResult] = []
 
 
 class Design(Strict):
@@ -43,13 +69,18 @@ class Design(Strict):
     arms: dict[Name, ArmDesign] = {}
     criteria: dict[Name, Criterion] = Field(default_factory=default_criteria, min_length=1)
     comparisons: list[Comparison] = []
+    analysis: Analysed | None = None
+    published: Published | None = None
 
     @property
     def pool_rules(self) -> dict[str, PoolRule]:
         return PLAIN_POOLS | PAPER_POOLS | self.pools
 
-    def arms_on(self, pool: str) -> list[ArmDesign]:
-        return [arm for arm in self.arms.values() if arm.pool == pool]
+    def arms_on(self, pool: str, test_on: str | None) -> list[ArmDesign]:
+        return [arm for arm in self.arms.values() if (arm.pool, arm.test_on) == (pool, test_on)]
+
+    def seeds_of(self, arm: ArmDesign) -> list[int]:
+        return arm.seeds or self.seeds
 
     def criteria_of(self, comparison: Comparison) -> dict[str, Criterion]:
         return {name: self.criteria[name] for name in comparison.criteria or self.criteria}
@@ -62,13 +93,40 @@ class Design(Strict):
         uncut = [name for name, rule in self.pool_rules.items() if not rule.size_of]
         wanted += [("uncut pool", rule.size_of, uncut) for rule in self.pool_rules.values() if rule.size_of]
         for comparison in self.comparisons:
-            wanted += [("arm", name, [*self.arms]) for name in (comparison.baseline, comparison.candidate)]
+            wanted += [("arm", name, [*self.arms]) for name in comparison.arms]
             wanted += [("criterion", name, [*self.criteria]) for name in comparison.criteria or ()]
+        named = [name for _, name in self.analysis or ()]
+        named += [result.arm for result in self.published.results] if self.published else []
+        wanted += [("arm", name, [*self.arms]) for name in named]
         if unknown := [
             f"no {kind} '{name}' among {', '.join(known)}" for kind, name, known in wanted if name not in known
         ]:
             raise ValueError("; ".join(dict.fromkeys(unknown)))
+        for number, comparison in enumerate(self.comparisons, 1):
+            if fault := self._fault_of(comparison):
+                raise ValueError(f"comparison {number}: {fault}")
+        pair = [self.arms[name] for _, name in self.analysis or ()]
+        if any((arm.detector, arm.params, arm.test_on) != (pair[0].detector, pair[0].params, None) for arm in pair):
+            raise ValueError("the arms of [analysis] must have one detector, and no test_on")
         return self
+
+    def _fault_of(self, comparison: Comparison) -> str | None:
+        arms = [self.arms[name] for name in comparison.arms]
+        if len({arm.test_on for arm in arms}) > 1:
+            return "its arms are tested on different data sets"
+        if any(set(comparison.seeds or ()) - set(self.seeds_of(arm)) for arm in arms):
+            return "not all its arms have its seeds"
+        criteria = self.criteria_of(comparison)
+        for name, criterion in criteria.items():
+            fewest, most = criterion.vias
+            if len(comparison.via) < fewest or 0 < most < len(comparison.via):
+                return f"'{name}' takes {'one further arm' if most == 1 else 'further arms'}, in 'via'"
+            pools = [arm.pool for arm in arms]
+            if isinstance(criterion, Ladder) and (criterion.step_to not in pools[1:] or len({*pools}) < len(pools)):
+                return f"'{name}' needs arms on different pools, with a step to '{criterion.step_to}'"
+        if comparison.via and not any(criterion.vias[1] for criterion in criteria.values()):
+            return "none of its criteria takes the arms in 'via'"
+        return None
 
 
 @dataclass(frozen=True)
@@ -77,13 +135,25 @@ class Study:
     folder: Path  # What its paths are relative to.
     record: StudyRecord | None  # None for a run that has no study file.
 
+    def test_of(self, result: Result) -> str | None:
+        """The `test_on` that a result was made under, going by its arm's name."""
+        if arm := self.design.arms.get(result.arm):
+            return arm.test_on
+        tests = [arm.test_on for arm in self.design.arms.values() if arm.test_on]
+        ends = (name for name in tests if result.arm.endswith(f"-on-{Path(name).name}"))
+        return next(ends, None) if result.pool.dataset else None
+
     def departures(self, *sides: Sequence[Result]) -> list[str]:
         """A verdict bears the study's digest, so it must say where its seeds were picked afterwards."""
         found = []
         for results in sides if self.record else ():
             name, pool, used = results[0].arm, results[0].pool.name, [result.seed for result in results]
-            theirs = [self.design.arms[name]] if name in self.design.arms else self.design.arms_on(pool)
-            fixed = {seed for arm in theirs for seed in arm.seeds or self.design.seeds} or set(self.design.seeds)
+            theirs = (
+                [self.design.arms[name]]
+                if name in self.design.arms
+                else self.design.arms_on(pool, self.test_of(results[0]))
+            )
+            fixed = {seed for arm in theirs for seed in self.design.seeds_of(arm)} or set(self.design.seeds)
             if set(used) not in (fixed, {None}):
                 found.append(f"{name} has the seeds {used}, not the study's {sorted(fixed)}.")
         return found

@@ -95,6 +95,10 @@ class Worker:
 
         return {}, {"out": self._in_parts(score, len(seeds))}
 
+    def compare_fits(self, arrays: dict[str, np.ndarray], seeds: list[int], folders: list[str]) -> _Reply:
+        found = self._detector.compare_fits([*map(Path, folders)], unwrap(arrays), np.array(seeds, np.int64))
+        return {}, {name: _numbers(values) for name, values in found.items()}
+
     def serve(self) -> None:
         while True:
             call, arrays = wire.receive(self._channel)

@@ -1,0 +1,1 @@
+"""Looks into a finished study: its figures, its fits' activations, and its adapters."""

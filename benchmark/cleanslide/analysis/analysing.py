@@ -1,0 +1,119 @@
+"""Writes a finished study's figures and descriptive analyses."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from cleanslide.analysis import figures
+from cleanslide.analysis.activations import GROUPS, Profile
+from cleanslide.analysis.adapters import Distance, Spectrum
+from cleanslide.analysis.models import Models, measure_models
+from cleanslide.board.markdown import escape, table_section
+from cleanslide.board.table import UNDEFINED, Table
+from cleanslide.cache.store import write_atomically
+from cleanslide.errors import BadInput
+from cleanslide.metrics.files import read_results
+from cleanslide.metrics.result import Result
+from cleanslide.runs.arms import slug
+from cleanslide.runs.options import checked_options, workshop
+from cleanslide.verdicts.arm import ArmResults
+from cleanslide.verdicts.attribution import Graded, Ladder
+from cleanslide.verdicts.study import Study, read_study
+from cleanslide.verdicts.verdict import check_same_terms
+
+
+@dataclass(frozen=True)
+class Analysis:
+    page: Path
+    figures: list[Path]
+    profiles: list[Profile]
+    spectra: list[Spectrum]
+    distances: list[Distance]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join([*(f"Note: {note}" for note in self.notes), *map(str, self.figures), f"Analysis: {self.page}"])
+
+
+def analyse(study: str | Path, *, out: str | Path, figures_only: bool = False, **options: Any) -> Analysis:
+    """`out` is the folder that the study was run into. `figures_only` needs nothing but its results."""
+    chosen, results, settings = read_study(study), read_results(Path(out)), checked_options(options)
+    pictures, models = dict(_result_figures(chosen, results, Path(out))), Models([], [], [], [])
+    if (pair := chosen.design.analysis) and not figures_only:
+        with workshop(settings) as shop:
+            models = measure_models(chosen, pair, results, Path(out), shop)
+        label = next(result.dataset.label for result in results if result.arm == pair.baseline)
+        if models.profiles:
+            pictures["activations"] = figures.activation_figure(models.profiles, label)
+        if models.spectra:
+            pictures["spectra"] = figures.spectra_figure(models.spectra, label)
+    if not pictures and not models.notes:
+        raise BadInput(f"{study}: has no criterion of the kind 'ladder' or 'graded', and no [analysis] was run.")
+    folder, name = Path(out) / "analysis", "figures" if figures_only else "analysis"
+    for title, picture in pictures.items():
+        write_atomically(folder / f"{title}.png", picture)
+    blocks = [
+        f"# Analysis: {escape(chosen.record.name if chosen.record else '')}",
+        *(f"![{title}]({title}.png)" for title in pictures),
+        *map(table_section, _tables(models)),
+        *map(escape, models.notes),
+    ]
+    write_atomically(folder / f"{name}.md", ("\n\n".join(blocks) + "\n").encode())
+    if not figures_only:
+        parts = {
+            part: [each.model_dump() for each in getattr(models, part)] for part in ("profiles", "spectra", "distances")
+        }
+        write_atomically(folder / "analysis.json", (json.dumps({"schema_version": 1, **parts}) + "\n").encode())
+    paths = [folder / f"{title}.png" for title in pictures]
+    return Analysis(folder / f"{name}.md", paths, models.profiles, models.spectra, models.distances, models.notes)
+
+
+def _result_figures(study: Study, results: Sequence[Result], out: Path) -> Iterator[tuple[str, bytes]]:
+    titles: set[str] = set()
+    for number, comparison in enumerate(study.design.comparisons, 1):
+        for criterion in study.design.criteria_of(comparison).values():
+            if not isinstance(criterion, Ladder | Graded):
+                continue
+            rungs = []
+            for name in comparison.arms:
+                own = [each for each in results if each.arm == name]
+                judged = [each for each in own if not comparison.seeds or each.seed in comparison.seeds]
+                if not judged:
+                    raise BadInput(f"{out}: has no result of the arm '{name}'. Run the study first.")
+                rungs.append((ArmResults(tuple(judged)), [ArmResults((each,)) for each in own if each not in judged]))
+            check_same_terms([each for each in results if each.arm in comparison.arms])
+            ladder = isinstance(criterion, Ladder)
+            title = "ladder" if ladder else "clear-space"
+            titles.add(title := slug(f"{title}-{number}") if title in titles else title)
+            yield title, (figures.ladder_figure if ladder else figures.clear_space_figure)(rungs, criterion.region)
+
+
+def _tables(models: Models) -> Iterator[Table]:
+    if models.profiles:
+        rows = [
+            [
+                GROUPS[each.group],
+                str(each.patches),
+                *(", ".join(f"{error:.4f}" for error in errors) for errors in each.errors.values()),
+                *(f"{fmean(apart):.3f}" if apart else UNDEFINED for apart in (each.between_pools, each.between_seeds)),
+            ]
+            for each in models.profiles
+        ]
+        errors = (f"Mean error of {arm}, by seed" for arm in models.profiles[0].errors)
+        yield Table("Activations", ["Group", "Patches", *errors, "Blocks apart: pools", "Blocks apart: seeds"], rows)
+    if models.spectra:
+        rows = [[each.fit, each.fold, f"{each.mean_energy[0]:.0%}", f"{each.median_rank:g}"] for each in models.spectra]
+        yield Table("Adapter spectra", ["Fit", "Fold", "In the first value", "Values that carry 90%"], rows)
+    pairs = defaultdict(list)
+    for each in models.distances:
+        pairs[each.fits].append(each)
+    if pairs:
+        rows = [
+            [*fits, f"{fmean(each.relative for each in folds):.3f}", f"{fmean(each.cosine for each in folds):.3f}"]
+            for fits, folds in pairs.items()
+        ]
+        yield Table("Distances between adapters, averaged over folds", ["Fit", "Fit", "Relative", "Cosine"], rows)
