@@ -121,7 +121,7 @@ def numbers(result):
     return result.model_dump(exclude={"provenance"})
 
 
-def slide_counts(name, fold="F1", case=None, false=0, cells=10_000, **found):
+def slide_counts(name, fold="F1", /, case=None, false=0, cells=10_000, **found):
     """Each artifact type is given as (flagged, annotated)."""
     region = RegionCounts(
         cells={"unannotated": cells} | {kind: whole for kind, (_, whole) in found.items()},

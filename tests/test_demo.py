@@ -39,7 +39,7 @@ def test_the_wheel_adds_one_package_with_the_built_ins_inside(wheel):
         assert f"cleanslide/bundled/{name}" in names
 
 
-def test_the_demo_finishes_with_texture_offline_and_repeats_the_committed_results_online(wheel, tmp_path, request):
+def test_the_demo_finishes_without_knn_offline_and_repeats_the_committed_results_online(wheel, tmp_path, request):
     site = tmp_path / "site"
     shutil.unpack_archive(wheel, site, "zip")
     installed = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
@@ -50,7 +50,7 @@ def test_the_demo_finishes_with_texture_offline_and_repeats_the_committed_result
     assert "the weights 'backbone' could not be fetched" in printed
     assert "texture-entropy against texture-saturation on phantom (synthetic)" in printed
     out = tmp_path / "cleanslide-demo"
-    assert set(cleanslide.load_results(out).detector) == {"texture"}
+    assert set(cleanslide.load_results(out).detector) == {"diffusion:small", "texture"}
 
     request.getfixturevalue("resnet18")
     assert "could not be fetched" not in python("-m", "cleanslide", "demo", **installed)

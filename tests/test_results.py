@@ -18,7 +18,9 @@ def test_the_published_schema_is_the_current_one():
     assert cleanslide.result_schema() == SCHEMA
 
 
-@pytest.mark.parametrize("path", [FORMAT_1, *sorted(STUDY.glob("results/*.json"))], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", [FORMAT_1, *sorted(ROOT.glob("leaderboards/*/results/*.json"))], ids=lambda path: path.name
+)
 def test_stored_results_fit_the_schema_open_whole_and_follow_from_their_counts(path):
     stored = json.loads(path.read_text())
     jsonschema.validate(stored, SCHEMA)

@@ -15,7 +15,7 @@ def having(validation, *outcomes):
     return [check.name for check in validation.checks if check.outcome in outcomes]
 
 
-UNGATED_PRESETS = {"knn": ["knn:resnet18", "knn:dinov2"]}
+UNGATED_PRESETS = {"knn": ["knn:resnet18", "knn:dinov2"], "diffusion": ["diffusion:small"]}
 
 
 @pytest.mark.parametrize(
@@ -25,9 +25,9 @@ UNGATED_PRESETS = {"knn": ["knn:resnet18", "knn:dinov2"]}
 def test_every_built_in_detector_passes_every_check(validate, name, request):
     if name.startswith("knn"):
         request.getfixturevalue("resnet18")
-    validation = validate(name)
+    validation = validate(name, params={"steps": 60} if name == "diffusion:small" else {})
     assert validation.passed, str(validation)
-    if name.partition(":")[0] in ("knn", "texture"):  # These use the whole contract, and must find ink.
+    if name.partition(":")[0] in ("diffusion", "knn", "texture"):  # These use the whole contract, and must find ink.
         assert having(validation, "warning", "skipped") == [], str(validation)
 
 

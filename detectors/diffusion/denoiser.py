@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 TOKENS = 16
 STATISTICS_FILE = "statistics.safetensors"
 CUMULATIVE_ALPHAS = np.cumprod(1 - np.linspace(1e-4, 0.02, 1000))
+_SMALL_SPREAD = 16
 
 Statistics = dict[str, torch.Tensor]  # The mean and deviation of the pool's conditions, and of its latents.
 
@@ -42,7 +43,7 @@ class Denoiser(ABC):
         config = self.transformer.config
         self.side, self.channels = config.sample_size, config.in_channels
         self.positions = position_table(config.caption_channels).to(DEVICE)
-        self.network.to(DEVICE, torch.float32).eval()  # No layer acts otherwise in training.
+        self.network.to(DEVICE).eval()  # No layer acts otherwise in training.
 
     def start_from(self, statistics: Statistics) -> None:
         if statistics["condition_mean"].shape != self.positions.shape:
@@ -116,7 +117,7 @@ class Adapted(Denoiser):
         table = position_table(config["caption_channels"])
         if not torch.allclose(state.pop("y_pos_embed.y_pos_embed", table).float(), table, atol=0.01):
             raise ValueError(f"{checkpoint}: holds another table of positions than PixCell's")
-        self.transformer.load_state_dict(state, assign=True)
+        self.transformer.load_state_dict({key: value.float() for key, value in state.items()}, assign=True)
         torch.manual_seed(seed)
         adapters = LoraConfig(r=rank, lora_alpha=rank, target_modules=["to_q", "to_k", "to_v", "to_out.0"])
         self.network = get_peft_model(self.transformer, adapters)
@@ -153,7 +154,8 @@ class Small(Denoiser):
         super().start_from(statistics)
         self.null = statistics["condition_mean"]
         self.shift = statistics["latent_mean"].numpy()[:, None, None]
-        self.scale = 1 / (statistics["latent_deviation"].numpy()[:, None, None] + 1e-3)
+        # One scale for all channels: whitened, fine texture drowns the changes of colour and density.
+        self.scale = _SMALL_SPREAD / (statistics["latent_deviation"].max().item() + 1e-3)
 
     def _save_weights(self, folder: Path) -> None:
         save_file(self.network.state_dict(), folder / "model.safetensors")
