@@ -53,7 +53,10 @@ def test_the_demo_finishes_without_knn_offline_and_repeats_the_committed_results
     assert set(cleanslide.load_results(out).detector) == {"diffusion:small", "texture"}
 
     request.getfixturevalue("resnet18")
-    assert "could not be fetched" not in python("-m", "cleanslide", "demo", **installed)
+    printed = python("-m", "cleanslide", "demo", **installed)
+    assert ("could not be fetched" in printed, printed.splitlines()[-1]) == (False, "Page: cleanslide-demo/index.html")
+    assert cleanslide.board(out, out=out, check=True)
+    assert [*out.glob("entries/overlay-*.png")]
     assert len([*out.glob("overlays/phantom-*.png")]) == 16
     assert all("synthetic" in (out / name).read_text() for name in ("leaderboard.md", "verdicts.md", "verdicts.json"))
     ours, committed = cleanslide.load_results(out), cleanslide.load_results(COMMITTED)

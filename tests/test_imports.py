@@ -1,4 +1,5 @@
 import ast
+import shutil
 import subprocess
 import sys
 
@@ -19,7 +20,8 @@ STAGES = [
     "counts",
     "metrics",
     "verdicts",
-    "board",
+    "boards",
+    "gate",
     "runs",
     "submissions",
     "cohorts",
@@ -52,10 +54,23 @@ def test_the_worker_needs_only_numpy_and_detectors_have_no_private_way_in():
     assert not any(name.startswith("cleanslide") for name in imported_by(ROOT / "detectors"))
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["compare", *[ROOT / "tests/fixtures/result-v1.json"] * 2]])
-def test_help_and_compare_import_no_heavy_library(arguments):
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--help"],
+        ["compare", *[ROOT / "tests/fixtures/result-v1.json"] * 2],
+        ["board", ROOT / "leaderboards/smoke", "--out", "site"],
+        ["check", "new", "--against", ROOT / "leaderboards/smoke"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_commands_on_results_import_no_heavy_library(arguments, tmp_path):
+    shutil.copytree(ROOT / "leaderboards/smoke/results", tmp_path / "new/results")
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "cleanslide", *arguments], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "cleanslide", *arguments],
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
     )
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0

@@ -8,13 +8,14 @@ from PIL import Image
 from scipy import spatial, stats
 
 import cleanslide
-from cleanslide.board.questions import beside_published, questions
+from cleanslide.boards.questions import beside_published, questions
 from cleanslide.counts.records import RegionCounts
 from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.files import read_results
 from cleanslide.metrics.measures import measure
 from cleanslide.pools.boxes import cells_of
 from cleanslide.runs.arms import entrant_lineup, study_lineup
+from cleanslide.verdicts.arm import ArmResults
 from cleanslide.verdicts.comparing import judge_in
 from cleanslide.verdicts.study import read_study
 from cleanslide.verdicts.verdict import judge
@@ -108,7 +109,7 @@ def test_every_arm_and_seed_is_held_to_the_sensitivity_tolerance():
 def test_a_tolerance_counts_only_its_folds():
     def side(name, found):
         slides = [slide_counts(fold, fold, bubble=(cells, 100)) for fold, cells in zip(FOLDS, found, strict=True)]
-        return [result_of(name, [], slides=slides)]
+        return ArmResults((result_of(name, [], slides=slides),))
 
     criteria = {"sensitivity": PAPER.design.criteria["sensitivity"]}
     assert judge(side("a", [90, 50, 50, 90]), side("b", [0, 45, 45, 0]), criteria, None).answer == "met"

@@ -4,8 +4,6 @@ import jsonschema
 import pytest
 
 import cleanslide
-from cleanslide.board.markdown import leaderboard
-from cleanslide.metrics.files import read_results
 from cleanslide.metrics.measures import measure
 from makers import ROOT
 
@@ -34,8 +32,7 @@ def test_the_schema_refuses_a_result_without_its_counts():
         jsonschema.validate(json.loads(FORMAT_1.read_text()) | {"slides": [{"name": "a"}]}, SCHEMA)
 
 
-def test_the_committed_board_and_verdicts_follow_from_the_committed_results():
-    assert leaderboard(read_results(STUDY)) == (STUDY / "leaderboard.md").read_text()
+def test_the_committed_verdicts_follow_from_the_committed_results():
     for stored in json.loads((STUDY / "verdicts.json").read_text()):
         sides = (STUDY / f"results/{stored[side]['arm']}.*" for side in ("baseline", "candidate"))
         assert str(cleanslide.compare(*sides, study="phantom")) == str(cleanslide.Verdict.model_validate(stored))

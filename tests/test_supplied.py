@@ -111,3 +111,30 @@ def test_an_inverted_mask_is_pointed_out(score, own_cohort):
     for file in (own_cohort / "masks").iterdir():
         Image.fromarray(~np.asarray(Image.open(file))).save(file)
     assert "invert it" in score(maps=own_cohort / "masks").notes[0]
+
+
+def test_grandqcs_and_histoqcs_folders_are_read_as_they_are(cohort, warm, tmp_path):
+    def score(folder, name):
+        return cleanslide.score(dataset=cohort, maps=folder, name=name, out=tmp_path / "out", overlays=False).results[0]
+
+    for number in range(6):
+        marked = np.asarray(Image.open(cohort / f"masks/s{number}.png"))[::4, ::4]
+        classes = np.where(marked, 2 + number % 5, 1).astype(np.uint8)
+        classes[-20:], classes[:, :60] = 0, 7
+        for path, array in {
+            f"plain/s{number}.png": marked,
+            f"grandqc/mask_qc/s{number}.png_mask.png": classes,
+            f"grandqc/tis_det_mask/s{number}.png_MASK.png": marked,
+            f"histoqc/s{number}.png/s{number}.png_mask_use.png": ~marked,
+            f"histoqc/s{number}.png/s{number}.png_blurry.png": marked,
+        }.items():
+            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(array).save(tmp_path / path)
+    plain = score(tmp_path / "plain", "plain")
+    assert plain.metrics.f1.value == 1
+    for folder, tool in (("grandqc", "GrandQC"), ("grandqc/mask_qc", "GrandQC"), ("histoqc", "HistoQC")):
+        result = score(tmp_path / folder, tool)
+        assert (result.slides, result.notes[0].startswith(f"Read as {tool}'s")) == (plain.slides, True)
+    (tmp_path / "histoqc/s2.png/s2.png_mask_use.png").unlink()
+    with pytest.raises(cleanslide.BadInput, match=r"has no s2\.png_mask_use\.png from HistoQC"):
+        score(tmp_path / "histoqc", "HistoQC")

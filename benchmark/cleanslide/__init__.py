@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from cleanslide.analysis.analysing import analyse as analyse
+    from cleanslide.boards.publishing import board as board
     from cleanslide.cache.pruning import cache_usage as cache_usage
     from cleanslide.cohorts.auditing import audit as audit
     from cleanslide.cohorts.injecting import inject as inject
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from cleanslide.errors import BadInput as BadInput
     from cleanslide.errors import TaskFailed as TaskFailed
     from cleanslide.fetching.fetch import fetch as fetch
+    from cleanslide.gate.checking import check as check
     from cleanslide.metrics.files import read_result as read_result
     from cleanslide.metrics.frame import load_results as load_results
     from cleanslide.metrics.result import Result as Result
@@ -39,8 +41,10 @@ _HOMES = {
     "Verdict": "verdicts.verdict",
     "analyse": "analysis.analysing",
     "audit": "cohorts.auditing",
+    "board": "boards.publishing",
     "build": "submissions.images",
     "cache_usage": "cache.pruning",
+    "check": "gate.checking",
     "compare": "verdicts.comparing",
     "demo": "runs.running",
     "dry_run": "runs.forecast",

@@ -12,13 +12,12 @@ from cleanslide.analysis import figures
 from cleanslide.analysis.activations import GROUPS, Profile
 from cleanslide.analysis.adapters import Distance, Spectrum
 from cleanslide.analysis.models import Models, measure_models
-from cleanslide.board.markdown import escape, table_section
-from cleanslide.board.table import UNDEFINED, Table
+from cleanslide.boards.markdown import document, escape, table_section
+from cleanslide.boards.table import UNDEFINED, Table
 from cleanslide.cache.store import write_atomically
 from cleanslide.errors import BadInput
 from cleanslide.metrics.files import read_results
 from cleanslide.metrics.result import Result
-from cleanslide.runs.arms import slug
 from cleanslide.runs.options import checked_options, workshop
 from cleanslide.verdicts.arm import ArmResults
 from cleanslide.verdicts.attribution import Graded, Ladder
@@ -62,7 +61,7 @@ def analyse(study: str | Path, *, out: str | Path, figures_only: bool = False, *
         *map(table_section, _tables(models)),
         *map(escape, models.notes),
     ]
-    write_atomically(folder / f"{name}.md", ("\n\n".join(blocks) + "\n").encode())
+    write_atomically(folder / f"{name}.md", document(*blocks))
     if not figures_only:
         parts = {
             part: [each.model_dump() for each in getattr(models, part)] for part in ("profiles", "spectra", "distances")
@@ -85,10 +84,10 @@ def _result_figures(study: Study, results: Sequence[Result], out: Path) -> Itera
                 if not judged:
                     raise BadInput(f"{out}: has no result of the arm '{name}'. Run the study first.")
                 rungs.append((ArmResults(tuple(judged)), [ArmResults((each,)) for each in own if each not in judged]))
-            check_same_terms([each for each in results if each.arm in comparison.arms])
+            check_same_terms([arm for judged, others in rungs for arm in (judged, *others)])
             ladder = isinstance(criterion, Ladder)
             title = "ladder" if ladder else "clear-space"
-            titles.add(title := slug(f"{title}-{number}") if title in titles else title)
+            titles.add(title := f"{title}-{number}" if title in titles else title)
             yield title, (figures.ladder_figure if ladder else figures.clear_space_figure)(rungs, criterion.region)
 
 

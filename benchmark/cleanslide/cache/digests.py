@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -17,6 +18,12 @@ def digest(*values: object) -> str:
 def seed_from(*values: object) -> int:
     """A 31-bit number that every random generator accepts, and from which the values cannot be read back."""
     return int(digest(*values)[:8], 16) >> 1
+
+
+def slug(name: str) -> str:
+    """A name that is safe as a file's. One that had to change keeps a digest, so that two names stay two files."""
+    plain = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:60]
+    return plain if plain == name else f"{plain or 'x'}-{digest(name)[:6]}"
 
 
 def file_digest(path: Path) -> str:

@@ -28,12 +28,13 @@ _SETTLED_NS = 2_000_000_000
 _DATE_SLACK_S = 3600
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, flush: bool = True) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         partial.write_bytes(content)
-        _flush(partial)
+        if flush:
+            _flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 import cleanslide
 from cleanslide.cli import arguments as a
-from cleanslide.cli import data
+from cleanslide.cli import boards, data
 from cleanslide.errors import BadInput, DetectorFailed, TaskFailed
 
 app = typer.Typer(
@@ -75,16 +75,21 @@ def run(
 
 @app.command()
 def score(
-    maps: Annotated[Path, Option(metavar="DIR", help="A folder with SLIDE.npy (scores) or SLIDE.png (masks).")],
+    maps: Annotated[
+        Path, Option(metavar="DIR", help="SLIDE.npy (scores) or SLIDE.png (masks), or GrandQC's or HistoQC's output.")
+    ],
     name: Annotated[str, Option("--name", metavar="NAME", help="What to call the tool.")],
     out: a.Out,
     study: a.Study = None,
     dataset: a.Dataset = None,
+    training_data: Annotated[
+        list[str] | None, Option(metavar="NAME", help="What the tool was trained on, such as TCGA. Repeatable.")
+    ] = None,
     workers: a.Workers = None,
     overlays: a.Overlays = True,
 ) -> None:
     """Judge maps or masks that another tool made."""
-    _show_run(cleanslide.score, locals())
+    _show_run(cleanslide.score, locals() | {"training_data": training_data or ()})
 
 
 @app.command()
@@ -183,7 +188,7 @@ def verify(
     _show_check(cleanslide.verify, locals() | {"weights": a.params_of(weights)})
 
 
-for command in (data.fetch, data.inspect, data.audit, data.inject, data.cache):
+for command in (boards.board, boards.check, data.fetch, data.inspect, data.audit, data.inject, data.cache):
     app.command()(command)
 
 

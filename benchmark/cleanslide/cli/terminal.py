@@ -1,7 +1,6 @@
 """Shows reports in a terminal."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
     from cleanslide.cache.pruning import CacheUsage
     from cleanslide.cohorts.auditing import Audit
     from cleanslide.cohorts.inspection import Inspection
-    from cleanslide.metrics.result import Result
+    from cleanslide.gate.checking import Regression
     from cleanslide.runs.forecast import Forecast
     from cleanslide.runs.report import Report
 
@@ -30,6 +29,8 @@ _WORDS = (
     "Question",
     "Outcome",
     "Metric",
+    "By our stricter rule",
+    "Tied with",
 )
 
 
@@ -46,16 +47,11 @@ def _print_notes(notes: Iterable[str]) -> None:
         print(f"Note: {note}")
 
 
-def _terms(result: "Result") -> tuple[bool, str]:
-    return "fit_on" in (result.protocol.model_extra or {}), result.dataset.digest
-
-
 def print_report(report: "Report") -> None:
-    from cleanslide.board.table import headline, remarks
+    from cleanslide.boards.tables import headline, remarks
 
-    groups = [[*group] for _, group in groupby(sorted(report.results, key=_terms), _terms)]
-    for results in groups:
-        table = headline(results, intervals=False)
+    for standings in report.standings:
+        table = headline(standings, in_full=False)
         _print_table(table.header, table.rows, table.title)
     for verdict in report.verdicts:
         if not verdict.name:
@@ -65,9 +61,21 @@ def print_report(report: "Report") -> None:
     named = [verdict for verdict in report.verdicts if verdict.name]
     floors = dict.fromkeys(verdict.seed_floor.text for verdict in named[:1])  # The verdicts' page has each one's.
     cautions = dict.fromkeys(caution for verdict in named for caution in verdict.cautions)
-    _print_notes([*floors, *cautions, *(note for results in groups for note in remarks(results)), *report.notes])
+    _print_notes([*floors, *cautions, *(note for each in report.standings for note in remarks(each)), *report.notes])
     for what, path in report.written.items():
         print(f"{what.capitalize()}: {path}")
+
+
+def print_regression(regression: "Regression") -> None:
+    # Lines rather than a grid: logs are narrow, and slides' names are long.
+    rows = regression.table().rows
+    widths = [max(len(row[column]) for row in rows) for column in range(3)] if rows else []
+    for row, change in zip(rows, regression.changes, strict=True):
+        figures = f"{row[3]} to {row[4]} (tolerance {row[5]})" if change.metric else ""
+        print(*(cell.ljust(width) for cell, width in zip(row, widths, strict=False)), figures, sep="  ")
+        if change.detail:
+            print(" " * widths[0], change.detail, sep="    ")
+    print(*regression.notes, regression.summary, sep="\n")
 
 
 def print_forecast(forecast: "Forecast") -> None:

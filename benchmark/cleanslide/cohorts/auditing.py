@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cleanslide.board.drawing import ORANGE, Canvas, jpeg
-from cleanslide.board.pages import write_page
+from cleanslide.boards.drawing import ORANGE, Canvas, jpeg
+from cleanslide.boards.pages import write_page
 from cleanslide.cohorts.comparison import MethodAudit, Patch, audit_method, findings, left_out, patches_of
 from cleanslide.cohorts.contact_sheets import MAX_PATCHES, write_contact_sheets
 from cleanslide.detection.order import shuffled

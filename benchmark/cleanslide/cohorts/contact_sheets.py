@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cleanslide.board.pages import data_uri, write_page
+from cleanslide.boards.pages import data_uri, write_page
 from cleanslide.cache.digests import digest
 from cleanslide.cohorts.comparison import Patch
 from cleanslide.pools.boxes import tiles_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cleanslide.board.drawing import BLUE, Canvas, jpeg
+from cleanslide.boards.drawing import BLUE, Canvas, jpeg
 from cleanslide.cache.store import Cache, Draft
 from cleanslide.errors import Problems
 from cleanslide.pools.boxes import covered_by, scoring_windows

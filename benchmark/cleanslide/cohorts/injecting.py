@@ -185,6 +185,7 @@ def _describe(folder: Path, rows: Sequence[dict[str, str]], suffix: str, cohort:
         "origin": "injected",
         "licence": cohort.listing.card.licence,
         "sources": cohort.listing.card.sources,
+        "drawn_from": [source.name, *source.drawn_from],
         "clean_share": 0,
     }
     folder.mkdir(exist_ok=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cleanslide.board.pages import write_page
+from cleanslide.boards.pages import write_page
 from cleanslide.builtin import built_in_names
 from cleanslide.cohorts.draft import Draft, draft_list
 from cleanslide.cohorts.examination import PICTURE_FILE, Examine, SlideReport

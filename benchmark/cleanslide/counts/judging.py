@@ -120,6 +120,10 @@ class Judgement:
             regions[region] = RegionCounts(cells=by_class(cells), flagged=by_class(flags))
             if region == PRIMARY_REGION:
                 np.savez_compressed(flags_file, flags=flags)
+        point = None
+        if self.output == "mask":
+            scores, cells = each.scored(EITHER)
+            point = RegionCounts(cells=by_class(cells), flagged=by_class(cells & (scores >= 0.5)))
         unscored = np.isnan(scores) & (layout.region(EITHER) | layout.region("annotator"))
         return SlideCounts(
             name=slide.name,
@@ -130,4 +134,5 @@ class Judgement:
             unscored_cells=int(np.count_nonzero(unscored)),
             regions=regions,
             curve=curve,
+            point=point,
         )

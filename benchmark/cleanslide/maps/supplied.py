@@ -1,6 +1,6 @@
 """Maps and masks that another tool made."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from cleanslide.cache.digests import code_digest
 from cleanslide.cache.store import Cache, Draft, Entry
 from cleanslide.errors import BadInput, Problems
 from cleanslide.maps.scoring import MAP_FILE
+from cleanslide.maps.tools import TOOLS, Tool
 from cleanslide.protocol import Output
 from cleanslide.slides import grid
 from cleanslide.slides.listing import plain_name
@@ -19,33 +20,53 @@ from cleanslide.userfiles import blaming
 _OUTPUTS: dict[str, Output] = {".npy": "scores", ".png": "mask"}
 
 
-def find_maps(folder: Path, names: Sequence[str], problems: Problems) -> dict[str, Path]:
-    """Each slide's file. Tools exit 0 when single slides fail, so every one must be there."""
+def find_maps(folder: Path, names: Mapping[Path, str], problems: Problems) -> tuple[dict[str, Path], Tool | None]:
+    """Each slide's file, and the tool whose folder it is. Tools exit 0 when slides fail, so every one must be there."""
     with blaming(folder):
-        files = sorted(file for file in folder.iterdir() if file.suffix.lower() in _OUTPUTS)
+        files = [(file.stem, file) for file in sorted(folder.iterdir()) if file.suffix.lower() in _OUTPUTS]
+    files = [(stem, file) for stem, file in files if not file.is_dir()]  # HistoQC names folders as the slides.
+    ours = {plain_name(name) for name in names.values()} & {plain_name(stem) for stem, _ in files}
+    tool = None
+    for each in () if ours else TOOLS:
+        masks = [
+            file
+            for pattern in each.patterns
+            for file in sorted(folder.glob(pattern))
+            if file.name.endswith(each.ending)
+        ]
+        if masks and not tool:
+            tool, files = each, [(file.name.removesuffix(each.ending), file) for file in masks]
     by_stem: dict[str, list[Path]] = {}
-    for file in files:
-        by_stem.setdefault(plain_name(file.stem), []).append(file)
-    found = {}
-    for name in names:
-        match by_stem.get(plain_name(name), []):
+    for stem, file in files:
+        by_stem.setdefault(plain_name(stem), []).append(file)
+    found: dict[str, Path] = {}
+    for slide, name in names.items():
+        match by_stem.get(plain_name(slide.name if tool else name), []):
+            case [file] if file in found.values():
+                problems.add(f"{file}: could be of several slides named {slide.name}. Rename them.")
             case [file]:
                 found[name] = file
             case []:
-                problems.add(f"{folder}: has no {name}.npy or {name}.png. Every labelled slide needs one.")
+                wanted = f"{slide.name}{tool.ending} from {tool.name}" if tool else f"{name}.npy or {name}.png"
+                problems.add(f"{folder}: has no {wanted}. Every labelled slide needs one.")
             case several:
-                problems.add(f"{folder}: has {' and '.join(file.name for file in several)}. Keep one.")
+                problems.add(
+                    f"{folder}: has {' and '.join(str(file.relative_to(folder)) for file in several)}. Keep one."
+                )
     if len({output_of(file) for file in found.values()}) > 1:
         problems.add(f"{folder}: mixes score maps (.npy) and masks (.png). One result is of one kind.")
-    return found
+    return found, tool
 
 
 def output_of(file: Path) -> Output:
     return _OUTPUTS[file.suffix.lower()]
 
 
-def import_map(file: Path, content: str, slide: Slide, cache: Cache) -> Entry:
+def import_map(file: Path, content: str, slide: Slide, tool: Tool | None, cache: Cache) -> Entry:
     def make(draft: Draft) -> None:
+        if tool:
+            np.save(draft.path / MAP_FILE, tool.flags(file, slide))
+            return
         is_mask = output_of(file) == "mask"
         array = read_binary_mask(file, two_valued=True) if is_mask else _read_scores(file)
         grid.check_aspect(file, array.shape, slide)
@@ -55,8 +76,9 @@ def import_map(file: Path, content: str, slide: Slide, cache: Cache) -> Entry:
             raise BadInput(f"{file}: holds infinite scores. Use NaN for what was not scored.")
         np.save(draft.path / MAP_FILE, cells)
 
-    code = code_digest("maps/supplied.py", "slides", libraries=("pillow",))
-    return cache.entry("supplied", code, content, output_of(file), slide.levels[0], slide.size_px).ensure(make)
+    code = code_digest("maps", "slides", libraries=("pillow",))
+    reading = output_of(file), tool and tool.name, slide.levels[0], slide.size_px, slide.bounds
+    return cache.entry("supplied", code, content, reading).ensure(make)
 
 
 def _read_scores(file: Path) -> np.ndarray:

@@ -1,22 +1,24 @@
 """Every metric of the protocol, each with its interval, from slides' counts alone."""
 
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pydantic import Field
 
-from cleanslide.counts.records import OPERATING_FP, RegionCounts, SlideCounts
+from cleanslide.counts.records import RegionCounts, SlideCounts
 from cleanslide.metrics import roc
-from cleanslide.metrics.bootstrap import case_weights, interval, share
+from cleanslide.metrics.bootstrap import case_weights, interval, mean_of_defined, share
+from cleanslide.metrics.curves import fold_curves
 from cleanslide.protocol import OTHER, REGIONS, SENSITIVITY_REGION, UNANNOTATED, Region
 from cleanslide.userfiles import Strict
 
 RESAMPLES = 2000
 LEVEL = 0.95
+FEW_CASES = 20  # With fewer, such an interval holds the truth far less often than it says.
 
 Counts = tuple[np.ndarray, np.ndarray]  # A numerator and a denominator for each slide.
-_CurveMetric = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Estimate(Strict):
@@ -77,77 +79,80 @@ def _f1_counts(region: RegionCounts) -> tuple[int, int]:
     return 2 * _annotated(region.flagged), sum(region.flagged.values()) + _annotated(region.cells)
 
 
-def _mean(rows: Sequence[np.ndarray], length: int) -> np.ndarray:
-    """Over those that are defined."""
-    stack = np.array(rows).reshape(-1, length)
-    return share(np.nansum(stack, axis=0), (~np.isnan(stack)).sum(axis=0))
+def pooled_counts(slides: Sequence[SlideCounts]) -> dict[str, Counts]:
+    """Of each metric under the rule."""
+    regions = [slide.regions[SENSITIVITY_REGION] for slide in slides]
+    return {
+        **{f"clean_fp.{region}": clean_fp_counts(slides, region) for region in REGIONS},
+        **{f"sensitivity.{name}": sensitivity_counts(slides, name) for name in artifact_types(slides)},
+        "precision": _columns([(_annotated(region.flagged), sum(region.flagged.values())) for region in regions]),
+        "f1": _columns([_f1_counts(region) for region in regions]),
+    }
 
 
-class _Estimator:
-    """The first row of its weights is the data as they are, and the others are resamples."""
+@dataclass(frozen=True)
+class Resampled:
+    values: np.ndarray  # First on the data as they are, and then in each resample. Results on one data set are paired.
+    slides: int  # That it rests on,
+    cases: int  # and their cases.
 
-    def __init__(self, slides: Sequence[SlideCounts]) -> None:
-        self.slides = slides
-        self.weights = np.vstack([np.ones(len(slides)), case_weights(slides, RESAMPLES, seed=0)])
+    @classmethod
+    def of(cls, values: np.ndarray, rests_on: Sequence[SlideCounts]) -> "Resampled":
+        return cls(values, len(rests_on), len({slide.case for slide in rests_on}))
 
-    def estimate(self, values: np.ndarray, rests_on: Sequence[SlideCounts]) -> Estimate:
-        if np.isnan(values[0]):
+    @classmethod
+    def mean(cls, parts: Sequence["Resampled"]) -> "Resampled":
+        if not parts:
+            return cls(np.full(1 + RESAMPLES, np.nan), 0, 0)
+        values = mean_of_defined([part.values for part in parts], len(parts[0].values))
+        return cls(values, max(part.slides for part in parts), max(part.cases for part in parts))
+
+    def estimate(self) -> Estimate:
+        if np.isnan(self.values[0]):
             return Estimate(value=None, low=None, high=None, n=0)
-        bounds = interval(values[1:], LEVEL) if len({slide.case for slide in rests_on}) > 1 else None
+        bounds = interval(self.values[1:], LEVEL) if self.cases > 1 else None
         # Rounded, since sums differ in their last bit between processors.
         low, high = (round(bound, 10) for bound in bounds) if bounds else (None, None)
-        return Estimate(value=round(float(values[0]), 10), low=low, high=high, n=len(rests_on))
+        return Estimate(value=round(float(self.values[0]), 10), low=low, high=high, n=self.slides)
 
-    def pooled(self, counts: Counts) -> Estimate:
-        part, whole = counts
-        rests_on = [slide for slide, cells in zip(self.slides, whole, strict=True) if cells]
-        return self.estimate(share(self.weights @ part, self.weights @ whole), rests_on)
 
-    def curves(self, classes: Collection[str]) -> list[np.ndarray]:
-        """For each fold, the resampled counts of these classes' cells, from none to all."""
-        folds = []
-        for fold in sorted({slide.fold for slide in self.slides if slide.curve}):
-            members = [(index, s.curve) for index, s in enumerate(self.slides) if s.curve and s.fold == fold]
-            counts = np.zeros((len(members), len(members[0][1].at_or_above[UNANNOTATED]) + 2))
-            for row, (_, curve) in zip(counts, members, strict=True):
-                for name in curve.cells.keys() & classes:
-                    row[1:] += [*curve.at_or_above[name], curve.cells[name]]
-            folds.append(self.weights[:, [index for index, _ in members]] @ counts)
-        return folds
+def resample(slides: Sequence[SlideCounts], resamples: int = RESAMPLES) -> dict[str, Resampled]:
+    """Every metric, named as in `clean_fp.entropy`."""
+    weights = np.vstack([np.ones(len(slides)), case_weights(slides, resamples, seed=0)])
+    counts, types = pooled_counts(slides), artifact_types(slides)
+    sums = np.reshape([*counts.values()], (-1, len(slides))) @ weights.T
+    found = {
+        name: Resampled.of(share(*sums[2 * row : 2 * row + 2]), [s for s, n in zip(slides, whole, strict=True) if n])
+        for row, (name, (_, whole)) in enumerate(counts.items())
+    }
+    everything = (*types, OTHER)
+    by_fold: dict[tuple[str, tuple[str, ...]], list[np.ndarray]] = {
+        (metric, classes): []
+        for metric in roc.METRICS
+        for classes in (everything, *((name,) for name in types))
+        if metric == "auroc" or (metric == "average_precision") == (classes is everything)
+    }
+    # Folds have different models, so their scores are never pooled.
+    for fold in fold_curves(slides).values():
+        drawn = weights[:, fold.members]
+        curves = {classes: drawn @ fold.of(classes) for classes in {(UNANNOTATED,), *(key[1] for key in by_fold)}}
+        for (metric, classes), folds in by_fold.items():
+            folds.append(roc.METRICS[metric](curves[UNANNOTATED,], curves[classes]))
 
-    def having(self, classes: Collection[str]) -> list[SlideCounts]:
-        return [s for s in self.slides if s.curve and any(s.curve.cells.get(name) for name in classes)]
+    def having(classes: Collection[str]) -> list[SlideCounts]:
+        return [s for s in slides if s.curve and any(s.curve.cells.get(name) for name in classes)]
+
+    rests_on = {classes: having(classes) for classes in {key[1] for key in by_fold}}
+    for (metric, classes), folds in by_fold.items():
+        name = metric if classes is everything else f"{'auroc_by_class' if metric == 'auroc' else metric}.{classes[0]}"
+        found[name] = Resampled.of(mean_of_defined(folds, len(weights)), rests_on[classes])
+    at_5pct = mean_of_defined([found[f"sensitivity_at_5pct_fp.{name}"].values for name in types], len(weights))
+    return found | {"mean_sensitivity_at_5pct_fp": Resampled.of(at_5pct, having(types))}
 
 
 def measure(slides: Sequence[SlideCounts]) -> Metrics:
-    estimator = _Estimator(slides)
-    types = artifact_types(slides)
-    everything = (*types, OTHER)
-    regions = [slide.regions[SENSITIVITY_REGION] for slide in slides]
-    negatives = estimator.curves([UNANNOTATED])
-    positives = {classes: estimator.curves(classes) for classes in (everything, *((name,) for name in types))}
-
-    def over_folds(metric: _CurveMetric, classes: tuple[str, ...]) -> np.ndarray:
-        """Folds have different models, so their scores are never pooled."""
-        return _mean([metric(*fold) for fold in zip(negatives, positives[classes], strict=True)], RESAMPLES + 1)
-
-    def overall(metric: _CurveMetric) -> Estimate:
-        return estimator.estimate(over_folds(metric, everything), estimator.having(everything))
-
-    def by_type(metric: _CurveMetric) -> dict[str, Estimate]:
-        return {name: estimator.estimate(over_folds(metric, (name,)), estimator.having([name])) for name in types}
-
-    at_1pct, at_5pct = (partial(roc.sensitivity_at, rate) for rate in OPERATING_FP)
-    mean_at_5pct = _mean([over_folds(at_5pct, (name,)) for name in types], RESAMPLES + 1)
-    return Metrics(
-        clean_fp={region: estimator.pooled(clean_fp_counts(slides, region)) for region in REGIONS},
-        sensitivity={name: estimator.pooled(sensitivity_counts(slides, name)) for name in types},
-        precision=estimator.pooled(_columns([(_annotated(r.flagged), sum(r.flagged.values())) for r in regions])),
-        f1=estimator.pooled(_columns([_f1_counts(region) for region in regions])),
-        auroc=overall(roc.auroc),
-        auroc_by_class=by_type(roc.auroc),
-        average_precision=overall(roc.average_precision),
-        sensitivity_at_1pct_fp=by_type(at_1pct),
-        sensitivity_at_5pct_fp=by_type(at_5pct),
-        mean_sensitivity_at_5pct_fp=estimator.estimate(mean_at_5pct, estimator.having(types)),
-    )
+    fields: dict[str, Any] = {name: {} for name in Metrics.model_fields}
+    for name, resampled in resample(slides).items():
+        metric, dot, key = name.partition(".")
+        fields[metric] = fields[metric] | {key: resampled.estimate()} if dot else resampled.estimate()
+    return Metrics(**fields)

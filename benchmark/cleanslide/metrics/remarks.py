@@ -9,11 +9,6 @@ from cleanslide.protocol import SENSITIVITY_REGION, UNANNOTATED, Output
 _INVERTED_AUROC = 0.45
 
 
-def incompleteness(slides: Sequence[SlideCounts]) -> str | None:
-    gaps = [f"{slide.name} ({slide.unscored_cells})" for slide in slides if slide.unscored_cells]
-    return f"cells of tissue are NaN in {', '.join(gaps)}." if gaps else None
-
-
 def _annotated(slide: SlideCounts) -> int:
     region = slide.regions[SENSITIVITY_REGION]
     return region.total - region.cells.get(UNANNOTATED, 0)
@@ -40,9 +35,13 @@ def remarks_on(metrics: Metrics, slides: Sequence[SlideCounts], output: Output) 
     if not flagged:
         yield "Nothing was flagged, so its clean FP of 0 says nothing of its quality."
     if metrics.auroc.value is not None and metrics.auroc.value < _INVERTED_AUROC:
-        yield (
-            f"AUROC is {metrics.auroc.value:.2f}: artifacts score below clean tissue. "
-            "If the scores are inverted, negate them, since higher must mean more anomalous."
+        below = [name for name, each in metrics.auroc_by_class.items() if each.value is not None and each.value < 0.5]
+        found = any((each.value or 0) > 1 - _INVERTED_AUROC for each in metrics.auroc_by_class.values())
+        yield f"AUROC is {metrics.auroc.value:.2f}: " + (
+            f"{' and '.join(below) or 'other findings'} scored below clean tissue."
+            if found
+            else "artifacts score below clean tissue. If the scores are inverted, negate them, since higher must mean "
+            "more anomalous."
         )
     worse_than_chance = (metrics.precision.value or 0) * cells < 0.9 * sum(map(_annotated, slides))
     if output == "mask" and 2 * flagged > cells and worse_than_chance:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from cleanslide.counts.records import FoldRule, SlideCounts
+from cleanslide.errors import some
 from cleanslide.metrics.measures import Metrics
 from cleanslide.protocol import REGIONS, Origin, Output, TissueMethod
 from cleanslide.userfiles import Strict
@@ -16,6 +17,7 @@ class DatasetRecord(Strict):
     name: str
     digest: str
     origin: Origin
+    drawn_from: list[str] = Field([], description="Collections that its slides are part of, such as TCGA.")
 
     @property
     def label(self) -> str:
@@ -120,6 +122,23 @@ class Result(Strict):
     slides: list[SlideCounts] = Field(min_length=1)
     provenance: Provenance
 
+    @property
+    def makings(self) -> tuple[object, ...]:
+        """What the seeds of one arm share. The first two are what comparable results do."""
+        return self.dataset.digest, self.protocol.digest, self.detector.digest, self.pool.terms
+
+    def gap(self) -> str | None:
+        """Why it cannot be ranked or compared, by its own word or by its counts."""
+        folds = (self.protocol.model_extra or {}).get("folds")
+        present = {slide.name: slide.fold for slide in self.slides}
+        if isinstance(folds, dict) and folds != present:
+            if lost := sorted({*map(str, folds.values())} - {*present.values()}):
+                return f"fold {', '.join(lost)} is missing."
+            odd = sorted(name for name in folds | present if folds.get(name) != present.get(name))
+            return f"its slides are not its protocol's: {some(odd)}."
+        gaps = [f"{slide.name} ({slide.unscored_cells})" for slide in self.slides if slide.unscored_cells]
+        return self.incomplete or (f"cells of tissue are NaN in {', '.join(gaps)}." if gaps else None)
+
     @model_validator(mode="after")
     def _counts_are_possible(self) -> Self:
         if self.metrics.clean_fp.keys() != set(REGIONS):
@@ -127,9 +146,22 @@ class Result(Strict):
         for slide in self.slides:
             if slide.regions.keys() != set(REGIONS):
                 raise ValueError(f"slide {slide.name} lacks a region")
-            for counts in slide.regions.values():
-                if any(flagged > counts.cells.get(name, 0) for name, flagged in counts.flagged.items()):
-                    raise ValueError(f"slide {slide.name} has more cells flagged than it has cells")
+            for counts in (*slide.regions.values(), *filter(None, [slide.point])):
+                for name, flagged in counts.flagged.items():
+                    if flagged > counts.cells.get(name, 0):
+                        raise ValueError(f"slide {slide.name} has more cells flagged than it has cells")
+        if len({slide.name for slide in self.slides}) < len(self.slides):
+            raise ValueError("a slide is listed twice")
+        lengths = {fold.name: len(fold.thresholds) for fold in self.folds}
+        for slide in self.slides:
+            if (slide.curve is None) != (self.detector.output == "mask"):
+                raise ValueError(
+                    f"slide {slide.name} must have a curve if the output is scores, and none if it is a mask"
+                )
+            if slide.curve and not slide.curve.is_possible(lengths.get(slide.fold)):
+                raise ValueError(
+                    f"slide {slide.name} has a curve that does not rise, threshold by threshold, to its cells"
+                )
         return self
 
 

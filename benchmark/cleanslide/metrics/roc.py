@@ -4,20 +4,29 @@ Each takes the counts of negatives and of positives at or above falling threshol
 column is 0 and the last is the total.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
+from cleanslide.counts.records import OPERATING_FP
 from cleanslide.metrics.bootstrap import share
 
 
 def auroc(negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
-    return share(np.trapezoid(positives, negatives), negatives[:, -1] * positives[:, -1])
+    area = np.einsum("ij,ij->i", negatives[:, 1:], positives[:, :-1]) - np.einsum(
+        "ij,ij->i", negatives[:, :-1], positives[:, 1:]
+    )
+    # The trapezoids' sum, of which all other terms cancel.
+    return 0.5 + share(area / 2, negatives[:, -1] * positives[:, -1])
 
 
 def sensitivity_at(rate: float, negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
     allowed = rate * negatives[:, -1]
     rows = np.arange(len(negatives))
-    last = (negatives[:, :-1] <= allowed[:, None]).sum(axis=1) - 1
-    onward = share(allowed - negatives[rows, last], negatives[rows, last + 1] - negatives[rows, last])
+    last = np.count_nonzero(negatives[:, :-1] <= allowed[:, None], axis=1) - 1
+    step = negatives[rows, last + 1] - negatives[rows, last]
+    onward = np.where(step > 0, share(allowed - negatives[rows, last], step), np.where(allowed > 0, 1, np.nan))
     found = positives[rows, last] + onward * (positives[rows, last + 1] - positives[rows, last])
     return share(found, positives[:, -1])
 
@@ -26,7 +35,15 @@ def average_precision(negatives: np.ndarray, positives: np.ndarray) -> np.ndarra
     """The integral of precision over recall, in closed form on each segment (as Davis and Goadrich interpolate)."""
     flagged = negatives + positives
     before, gained = flagged[:, :-1], np.diff(positives)
-    slope = np.nan_to_num(share(gained, np.diff(flagged)))
-    growth = np.log(np.nan_to_num(share(flagged[:, 1:], before), nan=1))
+    # Counts are whole, so a floor of 1 changes only the terms that are multiplied by 0.
+    slope = gained / np.maximum(np.diff(flagged), 1)
+    growth = np.diff(np.log(np.maximum(flagged, 1)))
     area = slope * (gained + (positives[:, :-1] - slope * before) * growth)
     return share(area.sum(axis=1), positives[:, -1] * (negatives[:, -1] > 0))
+
+
+METRICS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "auroc": auroc,
+    "average_precision": average_precision,
+    **{f"sensitivity_at_{rate * 100:g}pct_fp": partial(sensitivity_at, rate) for rate in OPERATING_FP},
+}

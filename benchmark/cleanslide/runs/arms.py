@@ -1,6 +1,5 @@
 """Works out the arms and comparisons that a request stands for."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -44,12 +43,6 @@ class Lineup:
             if all(name in seeds and seeds[name] >= set(each.seeds or ()) for name in each.arms)
         ]
         return Lineup(list(arms), comparisons, self.label)
-
-
-def slug(name: str) -> str:
-    """A name that is safe as a file's. One that had to change keeps a digest, so that two names stay two files."""
-    plain = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:60]
-    return plain if plain == name else f"{plain or 'x'}-{digest(name)[:6]}"
 
 
 def arm_name(entrant: str, pool: str, test_on: str | None) -> str:

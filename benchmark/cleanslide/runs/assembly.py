@@ -8,7 +8,7 @@ from cleanslide.detection.cost import combined
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.machine import harness_versions
 from cleanslide.metrics.measures import measure
-from cleanslide.metrics.remarks import incompleteness, remarks_on
+from cleanslide.metrics.remarks import remarks_on
 from cleanslide.metrics.result import DetectorRecord, PoolRecord, Provenance, Result
 from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.planning import Trial
@@ -45,7 +45,7 @@ def assemble(
     rules, by_fold, costs = zip(*(judgement.records() for judgement in judgements), strict=True)
     slides = sorted((slide for fold in by_fold for slide in fold), key=lambda slide: slide.name)
     metrics, cost = measure(slides), combined(costs)
-    return Result(
+    result = Result(
         schema_version=1,
         task="artifact",
         arm=arm,
@@ -54,7 +54,7 @@ def assemble(
         detector=detector,
         pool=pool,
         seed=seed,
-        incomplete=incompleteness(slides),
+        incomplete=None,
         notes=[*cohort.notes(), *notes, *remarks_on(metrics, slides, detector.output)],
         metrics=metrics,
         folds=list(rules),
@@ -68,6 +68,7 @@ def assemble(
             **provenance,
         ),
     )
+    return result.model_copy(update={"incomplete": result.gap()})
 
 
 def _detector_record(detector: Detector) -> DetectorRecord:

@@ -106,7 +106,8 @@ class Cohort:
 
     @property
     def dataset_record(self) -> DatasetRecord:
-        return DatasetRecord(name=self.dataset.name, digest=self.dataset.digest, origin=self.dataset.origin)
+        dataset, drawn_from = self.dataset, self.listing.card.drawn_from
+        return DatasetRecord(name=dataset.name, digest=dataset.digest, origin=dataset.origin, drawn_from=drawn_from)
 
     @property
     def protocol_record(self) -> ProtocolRecord:

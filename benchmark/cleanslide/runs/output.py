@@ -6,19 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanslide.board.markdown import leaderboard, verdicts_page
-from cleanslide.cache.digests import code_digest, file_digest
+from cleanslide.boards.collection import Collection
+from cleanslide.boards.markdown import verdicts_page
+from cleanslide.boards.publishing import FRONT_PAGE, arrange, board_files, publish
+from cleanslide.cache.digests import code_digest, file_digest, slug
 from cleanslide.cache.store import MARKER, Cache, write_atomically
 from cleanslide.counts.judging import Judgement
 from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.files import read_result, write_result
-from cleanslide.metrics.result import Result
-from cleanslide.runs.arms import slug
 from cleanslide.runs.cohort import Cohort, Cohorts, complete
 from cleanslide.runs.plan import Executor, Plan
 from cleanslide.runs.report import Report
 from cleanslide.runs.tasks import OVERLAY_FILE, DrawOverlay
 from cleanslide.userfiles import blaming
+from cleanslide.verdicts.study import STUDY_COPY, Study
 
 
 def prove_writable(folder: Path) -> None:
@@ -26,10 +27,6 @@ def prove_writable(folder: Path) -> None:
     with blaming(folder):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-
-
-def _makings(result: Result) -> tuple[object, ...]:
-    return result.dataset.digest, result.protocol.digest, result.detector.digest, result.pool.terms
 
 
 @dataclass(frozen=True)
@@ -67,49 +64,54 @@ class OutFolder:
             kept = file.replace(file.with_suffix(f".{file_digest(file)[:6]}.stale"))
             report.notes.append(f"An earlier result of {arm} is now {kept}.")
 
-    def write(self, report: Report, cohorts: Cohorts) -> None:
+    def write(self, report: Report) -> None:
         for result in report.results:
             file = self.result_file(result.arm, result.seed)
-            if file.exists() and _makings(read_result(file)) != _makings(result):
+            if file.exists() and read_result(file).makings != result.makings:
                 self.set_aside(result.arm, result.seed, report)
             write_result(result, file)
             report.written["results"] = self.path / "results"
-        self._write_boards(report, cohorts)
         name = f"verdicts-{slug(self.label)}" if self.label else "verdicts"
         data, page = self.path / f"{name}.json", self.path / f"{name}.md"
         if report.verdicts:
             verdicts = [verdict.model_dump(mode="json") for verdict in report.verdicts]
             write_atomically(data, (json.dumps(verdicts, indent=2, allow_nan=False) + "\n").encode())
-            write_atomically(page, verdicts_page(report.verdicts, report.tables).encode())
+            write_atomically(page, verdicts_page(report.verdicts, report.tables))
             report.written["verdicts"] = page
         elif data.exists():
             for file in filter(Path.exists, (data, page)):
                 file.replace(file.with_name(file.name + ".stale"))
 
-    def _write_boards(self, report: Report, cohorts: Cohorts) -> None:
+    def write_board(self, report: Report, study: Study, cohorts: Cohorts) -> None:
         """Of every result in the folder that was made on the same terms, so that an entrant joins the others."""
-        terms = {(each.dataset.digest, each.protocol_record.digest): name for name, each in cohorts.items()}
-        boards: dict[str | None, list[Result]] = {name: [] for name in cohorts}
-        for file in sorted((self.path / "results").glob("*.json")):
-            try:
-                result = read_result(file)
-            except BadInput as error:
-                report.notes.append(f"Left off the leaderboard: {error.problems[0]}")
-                continue
-            if (digests := (result.dataset.digest, result.protocol.digest)) not in terms:
-                report.notes.append(f"Left off the leaderboard: {file} was made on other data or another protocol.")
-            elif any(new.arm == result.arm and _makings(new) != _makings(result) for new in report.results):
-                report.notes.append(f"Left off the leaderboard: {file} was made by an earlier form of the arm.")
+        if study.file:
+            copy, beside, content = self.path / STUDY_COPY, self.path / "study.toml", study.file.read_bytes()
+            if beside.is_file() and beside.read_bytes() == content:
+                copy.unlink(missing_ok=True)
             else:
-                boards[terms[digests]].append(result)
-        for name, results in boards.items():
-            title = f"leaderboard-{slug(cohorts[name].dataset.name)}" if name else "leaderboard"
-            page = self.path / f"{title}.md"
-            if results:
-                write_atomically(page, leaderboard(results).encode())
-                report.written[title] = page
-            elif page.exists():
-                page.replace(page.with_name(page.name + ".stale"))
+                write_atomically(copy, content)
+        problems = Problems()
+        collection = Collection(self.path.name, study if study.file else None)
+        collection.add(self.path, problems)
+        report.notes += [f"Left off the leaderboard: {problem}" for problem in problems.found]
+        terms = {(each.dataset.digest, each.protocol_record.digest) for each in cohorts.values()}
+        for each in [*collection.stored]:
+            old = each.result
+            if old.makings[:2] not in terms:
+                why = "on other data or another protocol"
+            elif any(new.arm == old.arm and new.makings != old.makings for new in report.results):
+                why = "by an earlier form of the arm"
+            else:
+                continue
+            collection.stored = [other for other in collection.stored if other is not each]
+            report.notes.append(f"Left off the leaderboard: {self.result_file(old.arm, old.seed)} was made {why}.")
+        named = arrange(collection)
+        if named or (self.path / "leaderboard.md").exists():
+            publish(self.path, board_files(collection, named))
+        report.standings = [*named.values()]
+        report.written |= (
+            {stem: self.path / f"{stem}.md" for stem in named} | {"page": self.path / FRONT_PAGE} if named else {}
+        )
 
     def write_overlays(
         self,
@@ -119,7 +121,7 @@ class OutFolder:
         cache: Cache,
         executor: Executor,
     ) -> Path:
-        code = code_digest("board/overlay.py", "board/drawing.py")
+        code = code_digest("boards/overlay.py", "boards/drawing.py")
         label, plan, entries = cohort.dataset_record.label, Plan(), {}
         for name, layout in cohort.layouts.items():
             shown = tuple(

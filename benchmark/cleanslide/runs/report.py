@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cleanslide.board.table import Table
+from cleanslide.boards.standings import Standings
+from cleanslide.boards.table import Table
 from cleanslide.metrics.frame import load_results
 from cleanslide.metrics.result import Result
 from cleanslide.verdicts.verdict import Verdict
@@ -21,6 +22,7 @@ class Report:
     failures: dict[str, str] = field(default_factory=dict)  # Why each arm and seed that has no result has none.
     notes: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)  # Named verdicts, and figures beside published ones.
+    standings: list[Standings] = field(default_factory=list)  # With what was in the folder before.
     written: dict[str, Path] = field(default_factory=dict)
 
     def frame(self) -> "pd.DataFrame":

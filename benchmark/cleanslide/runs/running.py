@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cleanslide.board.questions import beside_published, questions
+from cleanslide.boards.questions import beside_published, questions
 from cleanslide.pools.pool import Picking
 from cleanslide.runs.arms import Lineup
 from cleanslide.runs.assembly import trial_result
@@ -63,12 +63,13 @@ def _run(request: Request, report: Report, shop: Workshop, offline_ok: bool = Fa
             report.failures[goal] = str(error)
             folder.set_aside(arm, seed, report)
     _add_verdicts(request.study, lineup, report)
-    folder.write(report, cohorts)
+    folder.write(report)
     for test_on, cohort in cohorts.items() if shop.options.overlays else ():
         if own := [trial for trial in trials if trial.cohort is cohort]:
             first_seeds = [trial for trial in own if trial.seed == trial.entrant.arm.seeds[0]] or own
             shown = {trial.entrant.arm.name: trial.judgements for trial in first_seeds}
             report.written["overlays"] = folder.write_overlays(shown, cohort, test_on, shop.cache, shop.executor)
+    folder.write_board(report, request.study, cohorts)
     if report.failures:
         raise RunFailed(report)
     return report

@@ -1,5 +1,6 @@
 """Judges maps or masks that another tool made, on the harness's own windows and regions."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,13 @@ def score(
     name: str,
     out: str | Path,
     dataset: str | Path | None = None,
+    training_data: Sequence[str] = (),
     **options: Any,
 ) -> Report:
-    """`maps` is a folder with `<slide>.npy` (scores) or `<slide>.png` (a finished mask) for every labelled slide."""
+    """`maps` is a folder with `<slide>.npy` (scores) or `<slide>.png` (a finished mask) for every labelled slide.
+
+    It may instead be the folder that GrandQC or HistoQC wrote.
+    """
     settings, chosen, problems = checked_options(options), chosen_study(study, dataset), Problems()
     folder, report = OutFolder(Path(out), name), Report(Path(out))
     if not name.strip():
@@ -42,7 +47,7 @@ def score(
             listing = listings.scored
             folder.check_room([(name, None, listing.name)], problems)
             with problems.gather():
-                files = find_maps(Path(maps), [*listing.slide_names().values()], problems)
+                files, tool = find_maps(Path(maps), listing.slide_names(), problems)
             cohort = open_cohorts(listings, chosen.design.protocol, shop, problems)[None]
         problems.raise_any()
         contents, imported = {}, {}
@@ -50,7 +55,7 @@ def score(
             with problems.gather(), blaming(files[slide]):
                 contents[slide] = cache.content_digest([files[slide]])
                 imported[slide] = SlideMap(
-                    layout, import_map(files[slide], contents[slide], layout.slide.pixels.slide, cache)
+                    layout, import_map(files[slide], contents[slide], layout.slide.pixels.slide, tool, cache)
                 )
         problems.raise_any()
         lay_out([cohort], shop, with_pools=False)
@@ -63,11 +68,21 @@ def score(
         for judgement in judgements:
             plan.add(Count(judgement.entry, judgement), goal=name)
         complete(executor, plan)
-        detector = DetectorRecord(name=name, digest=digest(contents), output=output)
+        detector = DetectorRecord(name=name, digest=digest(contents), output=output, training_data=[*training_data])
         report.results = [
-            assemble(name, detector, PoolRecord(name="none"), None, judgements, cohort, runtime="supplied")
+            assemble(
+                name,
+                detector,
+                PoolRecord(name="none"),
+                None,
+                judgements,
+                cohort,
+                [tool.note] if tool else [],
+                runtime="supplied",
+            )
         ]
-        folder.write(report, {None: cohort})
+        folder.write(report)
         if settings.overlays:
             report.written["overlays"] = folder.write_overlays({name: judgements}, cohort, None, cache, executor)
+        folder.write_board(report, chosen, {None: cohort})
     return report

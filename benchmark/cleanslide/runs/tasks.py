@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from cleanslide.board.overlay import draw_overlay
+from cleanslide.boards.overlay import draw_overlay
 from cleanslide.cache.digests import code_digest, digest
 from cleanslide.cache.store import Cache, Draft, Entry, stamps_of
 from cleanslide.counts.judging import Judgement
@@ -224,4 +224,4 @@ class DrawOverlay(EntryTask):
 
     def make(self, draft: Draft, context: Context) -> None:
         flags = ((arm, judgement.flags(self.layout.slide.name)) for arm, judgement in self.arms)
-        draw_overlay(self.layout, flags, self.dataset_label).save(draft.path / OVERLAY_FILE, compress_level=3)
+        draw_overlay(self.layout, flags, self.dataset_label, draft.path / OVERLAY_FILE)

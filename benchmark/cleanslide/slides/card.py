@@ -89,6 +89,7 @@ class Card(Strict):
     origin: Origin = "real"
     licence: str = ""
     sources: list[str] = []
+    drawn_from: list[Name] = []
     clean_share: float = Field(0.0001, ge=0, lt=1)
     classes: dict[Name, Marking] = Field({}, max_length=MAX_CLASSES)
     shapes: Shapes = Field(default_factory=Shapes)

@@ -13,7 +13,7 @@ from cleanslide.slides.masks import read_values
 from cleanslide.slides.slide import Slide
 from cleanslide.userfiles import blaming
 
-_MARGIN, _BACKGROUND = 0, 7  # Between them lie clean tissue and five kinds of artifact.
+_CLEAN, ARTIFACTS, _BACKGROUND = 1, (2, 3, 4, 5, 6), 7  # 0 is a margin that it did not classify.
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,17 @@ class GrandQC:
             return arrays["tissue"]
 
 
+def grandqc_cells(path: Path, slide: Slide) -> np.ndarray:
+    values = read_values(path)
+    if values is None or values.max() > _BACKGROUND:
+        raise BadInput(f"{path}: is not a GrandQC mask, of values from 0 to 7. Give the one in 'mask_qc'.")
+    grid.check_aspect(path, values.shape, slide)
+    return grid.nearest(values, slide)
+
+
 def read_grandqc(path: Path, slide: Slide, cache: Cache) -> GrandQC:
     def make(draft: Draft) -> None:
-        values = read_values(path)
-        if values is None or values.max() > _BACKGROUND:
-            raise BadInput(f"{path}: is not a GrandQC mask, of values from 0 to 7. Give the one in 'mask_qc'.")
-        grid.check_aspect(path, values.shape, slide)
-        cells = grid.nearest(values, slide)
-        np.savez_compressed(draft.path / "tissue.npz", tissue=(cells != _MARGIN) & (cells != _BACKGROUND))
+        np.savez_compressed(draft.path / "tissue.npz", tissue=np.isin(grandqc_cells(path, slide), (_CLEAN, *ARTIFACTS)))
 
     with blaming(path):
         content = cache.content_digest([path])

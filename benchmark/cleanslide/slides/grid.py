@@ -9,19 +9,18 @@ from cleanslide.protocol import CELL_PX
 from cleanslide.slides.slide import Box, Slide
 
 
-def check_aspect(path: Path, shape: tuple[int, ...], slide: Slide, frame: Box | None = None) -> None:
+def has_aspect(shape: tuple[int, ...], width: int, height: int) -> bool:
     """Some scale must explain both sides, give or take a pixel of rounding and 1%."""
     rows, columns = shape
+    return (columns - 1) / width <= 1.01 * (rows + 1) / height and (rows - 1) / height <= 1.01 * (columns + 1) / width
 
-    def fits(width: int, height: int) -> bool:
-        return (columns - 1) / width <= 1.01 * (rows + 1) / height and (rows - 1) / height <= 1.01 * (
-            columns + 1
-        ) / width
 
+def check_aspect(path: Path, shape: tuple[int, ...], slide: Slide, frame: Box | None = None) -> None:
+    rows, columns = shape
     width, height = frame[2:] if frame else slide.levels[0]
-    if not fits(width, height):
+    if not has_aspect(shape, width, height):
         fix = f"It must span the {'scan bounds' if frame else 'whole slide'}, at any scale."
-        if not frame and fits(*slide.scanned[2:]):
+        if not frame and has_aspect(shape, *slide.scanned[2:]):
             fix += " For annotations that span the scan bounds, set annotation_origin = 'bounds' in dataset.toml."
         raise BadInput(
             f"{path}: {columns} x {rows} has another aspect ratio than {slide.path.name}, {width} x {height}. {fix}"

@@ -60,13 +60,13 @@ def read_table(path: Path, columns: Sequence[str]) -> Table:
     return Table(path, header, body)
 
 
-def table_line(cells: Iterable[str]) -> str:
-    """A spreadsheet would run a cell that begins as a formula does, but not after `./`, where a path means the same."""
+def table_line(cells: Iterable[str], guard: str = "./") -> str:
+    """A spreadsheet would run a cell that begins as a formula does, but not after `guard`. A path is none the worse."""
     text = io.StringIO()
-    csv.writer(text).writerow(f"./{cell}" if cell.startswith((*"=+-@ \t\r",)) else cell for cell in cells)
+    csv.writer(text).writerow(guard + cell if cell.startswith((*"=+-@ \t\r\n",)) else cell for cell in cells)
     return text.getvalue().removesuffix("\r\n") + "\n"
 
 
-def table_bytes(rows: Sequence[dict[str, str]]) -> bytes:
-    text = table_line(rows[0]) + "".join(table_line(row.values()) for row in rows)
-    return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Spreadsheets know UTF-8 only by its mark.
+def table_bytes(rows: Sequence[dict[str, str]], guard: str = "./") -> bytes:
+    text = "".join(table_line(cells, guard) for cells in (rows[0], *(row.values() for row in rows)))
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig", "replace")  # Spreadsheets know UTF-8 by its mark.

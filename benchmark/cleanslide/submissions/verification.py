@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from cleanslide.boards.collection import VERIFIED_FILE
 from cleanslide.builtin import built_in_names
 from cleanslide.cache.digests import file_digest
 from cleanslide.cache.store import Cache, lock
@@ -41,6 +42,7 @@ class Verification:
     faults: list[str]
     largest_difference: float | None
     tolerance: float
+    listing: str = ""  # The line for the maintainers' list.
 
     @property
     def holds(self) -> bool:
@@ -61,6 +63,8 @@ class Verification:
                 f"{'its own' if image == theirs else 'which it was not made in'}. "
                 f"The largest difference is {self.largest_difference:.4f}, and {self.tolerance:g} is allowed."
             )
+        if self:
+            lines.append(f"To mark it as verified, a maintainer adds to leaderboards/{VERIFIED_FILE}: {self.listing}")
         return "\n  ".join(lines)
 
 
@@ -98,7 +102,7 @@ def verify(
     faults = [
         f"{line} in the rerun." for line in (*label_gaps(claimed, rerun), *figure_gaps(claimed, rerun, tolerance))
     ]
-    return Verification(claimed, rerun, faults, largest, tolerance)
+    return Verification(claimed, rerun, faults, largest, tolerance, f"{file_digest(Path(result))}  {Path(result).name}")
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from cleanslide.errors import BadInput, Problems
+from cleanslide.errors import Problems
 from cleanslide.metrics.files import Source, read_results
 from cleanslide.metrics.result import Result
-from cleanslide.verdicts.criteria import default_criteria
+from cleanslide.verdicts.arm import ArmResults
+from cleanslide.verdicts.criteria import Bootstrap, Criterion, NotHigher, Ratio, Sensitivity, default_criteria
 from cleanslide.verdicts.study import Comparison, Study, read_study
 from cleanslide.verdicts.verdict import Verdict, judge
 
@@ -23,28 +24,40 @@ def compare(
     with problems.gather():
         found = None if study is None else read_study(study)
     problems.raise_any()
-    old, new = sides
-    if found is None:
-        return judge(old, new, default_criteria(), None)
-    # Where the study compares these very arms, it may hold them to only some of its criteria.
-    pair = tuple(result.arm for side in sides for result in side[:1])
-    design = found.design
-    own = [design.criteria_of(each) for each in design.comparisons if tuple(each.arms) == pair]
-    criteria = {name: criterion for each in own for name, criterion in each.items()}
-    of_two = {name: criterion for name, criterion in design.criteria.items() if not criterion.vias[0]}
-    if not (criteria := criteria or of_two):
-        raise BadInput(f"{study}: each of its criteria takes more than two arms.")
-    return judge(old, new, criteria, found.record, found.departures(*filter(None, sides)))
+    old, new = (ArmResults(tuple(side)) for side in sides)
+    cautions = found.departures(old.results, new.results) if found else []
+    return judge(old, new, criteria_between(found, old, new), found.record if found else None, cautions)
+
+
+def criteria_between(study: Study | None, old: ArmResults, new: ArmResults) -> dict[str, Criterion]:
+    """Those that the study holds these very arms to. For other arms, all that it has for two arms on such data."""
+    if study is None:
+        return default_criteria()
+    design, test_on = study.design, study.test_of(old.results[0])
+    own, here, elsewhere = dict[str, Criterion](), set[str](), set[str]()
+    for each in design.comparisons:
+        own |= design.criteria_of(each) if each.arms == [old.name, new.name] else {}
+        (here if design.arms[each.baseline].test_on == test_on else elsewhere).update(design.criteria_of(each))
+    general: dict[str, Criterion] = {
+        name: criterion
+        for name, criterion in design.criteria.items()
+        if isinstance(criterion, Ratio | NotHigher | Sensitivity | Bootstrap) and name not in elsewhere - here
+    }
+    return own or general or default_criteria()
 
 
 def judge_in(study: Study, comparison: Comparison, results: Sequence[Result]) -> Verdict:
     """One of a study's comparisons, from the results of all its arms."""
-    old, *via, new = ([result for result in results if result.arm == name] for name in comparison.arms)
-    criteria, cautions = study.design.criteria_of(comparison), study.departures(old, *via, new)
+    old, *via, new = arms = [ArmResults(tuple(r for r in results if r.arm == name)) for name in comparison.arms]
+    criteria, cautions = study.design.criteria_of(comparison), study.departures(*(arm.results for arm in arms))
     verdict = judge(old, new, criteria, study.record, cautions, via, comparison.seeds)
-    if not comparison.name:
+    return named(verdict, comparison.name, comparison.published)
+
+
+def named(verdict: Verdict, name: str | None, published: str | None) -> Verdict:
+    if not name:
         return verdict
-    seeds = f", seed {', '.join(map(str, comparison.seeds))}" if comparison.seeds else ""
-    arms = f"{new[0].arm} against {old[0].arm}{seeds}, on {verdict.dataset.label}"
-    summary = f"{comparison.name} {verdict.answer.capitalize()}: {arms}."
-    return verdict.model_copy(update={"name": comparison.name, "published": comparison.published, "summary": summary})
+    seeds = f", seed {', '.join(map(str, verdict.seeds))}" if verdict.seeds else ""
+    arms = f"{verdict.candidate.arm} against {verdict.baseline.arm}{seeds}, on {verdict.dataset.label}"
+    summary = f"{name} {verdict.answer.capitalize()}: {arms}."
+    return verdict.model_copy(update={"name": name, "published": published, "summary": summary})

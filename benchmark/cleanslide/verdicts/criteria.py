@@ -7,8 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, StringConstraints
 
-from cleanslide.metrics.bootstrap import case_weights, interval, share
-from cleanslide.metrics.measures import artifact_types
+from cleanslide.metrics.bootstrap import interval, share
 from cleanslide.protocol import PRIMARY_REGION, Region
 from cleanslide.verdicts.arm import ArmResults
 from cleanslide.verdicts.attribution import Graded, Ladder, SizeMatched
@@ -108,7 +107,7 @@ class Sensitivity(Kind):
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         figures: Figures = {}
         parts, met, pairs = [], True, [*self._pairs(baseline, [*via, candidate])]
-        for name in artifact_types(baseline.slides):
+        for name in baseline.types:
             folds = (self.folds or {}).get(name)
             rates = [([arm.rate(arm.sensitivity(name), folds) for arm in pair], pair[1].name) for pair in pairs]
             defined = [(old, new, arm) for (old, new), arm in rates if old is not None and new is not None]
@@ -155,8 +154,7 @@ class Bootstrap(Kind):
         sides = [arm.clean_fp(self.region) for arm in (baseline, candidate)]
         # The other stratum, of cases with no clean slide, adds nothing to either count.
         used = sides[0][1] > 0
-        slides = [slide for slide, counted in zip(baseline.slides, used, strict=True) if counted]
-        cases = len({slide.case for slide in slides})
+        cases = baseline.clean_cases(self.region)
         ratio = ratio_of(*map(baseline.rate, sides))
         figures: Figures = {"ratio": ratio, "low": None, "high": None, "cases": cases}
         if not cases:
@@ -165,8 +163,9 @@ class Bootstrap(Kind):
             return "undefined", "Neither arm has a false positive, so there is no ratio to resample.", figures
         if cases == 1:
             return "inconclusive", "One clean case gives no interval.", figures
-        weights = case_weights(slides, self.resamples, self.seed)
-        before, after = (share(weights @ part[used], weights @ whole[used]) for part, whole in sides)
+        before, after = (
+            arm.resampled_fp(self.region, used, self.resamples, self.seed) for arm in (baseline, candidate)
+        )
         # Resamples with no false positive in the baseline count against the candidate. Dropping them would flatter it.
         ratios = np.where(before > 0, share(after, before), np.where(after > 0, _UNBOUNDED, 1))
         low, high = interval(ratios, self.level) or (0, _UNBOUNDED)

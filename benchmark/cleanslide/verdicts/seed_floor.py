@@ -19,7 +19,7 @@ def seed_floor(baseline: ArmResults, candidate: ArmResults, region: Region) -> S
 
     spreads, parts = [], []
     for arm in (baseline, candidate):
-        rates = [found for result in arm.results if (found := rate(ArmResults((result,)))) is not None]
+        rates = arm.rates_by_seed(region)
         if len(arm.results) == 1:
             parts.append(f"{arm.name} has only one seed")
         elif rates:

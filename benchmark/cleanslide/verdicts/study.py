@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from cleanslide.builtin import locate
 from cleanslide.cache.digests import file_digest
@@ -13,10 +13,17 @@ from cleanslide.metrics.result import Result
 from cleanslide.protocol import PAPER_POOLS, PLAIN_POOLS, PoolRule, Protocol
 from cleanslide.userfiles import Name, Strict, read_toml
 from cleanslide.verdicts.attribution import Ladder
-from cleanslide.verdicts.criteria import Criterion, default_criteria
+from cleanslide.verdicts.criteria import Criterion, Tolerance, default_criteria
 from cleanslide.verdicts.verdict import StudyRecord
 
+STUDY_COPY = "study-as-run.toml"  # In a run's folder, for `board` and `check`.
 DEFAULT_SEED = 42
+DEFAULT_TOLERANCES = {
+    "mean_sensitivity_at_5pct_fp": 0.01,
+    "clean_fp.entropy": 0.01,
+    "auroc": 0.01,
+    "sensitivity.*": 0.02,
+}
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 
 
@@ -49,7 +56,7 @@ class Analysed(Strict):
 
 class PublishedResult(Strict):
     arm: str
-    seed: int
+    seed: int | None = None
     metrics: dict[str, float]  # Named as in `clean_fp.entropy`.
 
 
@@ -71,10 +78,22 @@ class Design(Strict):
     comparisons: list[Comparison] = []
     analysis: Analysed | None = None
     published: Published | None = None
+    tolerances: dict[str, Tolerance] | None = Field(None, min_length=1)  # By metric or pattern, for `check`.
 
     @property
     def pool_rules(self) -> dict[str, PoolRule]:
         return PLAIN_POOLS | PAPER_POOLS | self.pools
+
+    @field_validator("tolerances", mode="before")
+    @classmethod
+    def _with_dotted_names(cls, given: object) -> object:
+        """TOML reads `clean_fp.entropy = 0.01` as a table."""
+        if not isinstance(given, dict):
+            return given
+        flat: dict[str, object] = {}
+        for name, value in given.items():
+            flat |= {f"{name}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
+        return flat
 
     def arms_on(self, pool: str, test_on: str | None) -> list[ArmDesign]:
         return [arm for arm in self.arms.values() if (arm.pool, arm.test_on) == (pool, test_on)]
@@ -96,7 +115,6 @@ class Design(Strict):
             wanted += [("arm", name, [*self.arms]) for name in comparison.arms]
             wanted += [("criterion", name, [*self.criteria]) for name in comparison.criteria or ()]
         named = [name for _, name in self.analysis or ()]
-        named += [result.arm for result in self.published.results] if self.published else []
         wanted += [("arm", name, [*self.arms]) for name in named]
         if unknown := [
             f"no {kind} '{name}' among {', '.join(known)}" for kind, name, known in wanted if name not in known
@@ -134,6 +152,7 @@ class Study:
     design: Design
     folder: Path  # What its paths are relative to.
     record: StudyRecord | None  # None for a run that has no study file.
+    file: Path | None = None
 
     def test_of(self, result: Result) -> str | None:
         """The `test_on` that a result was made under, going by its arm's name."""
@@ -155,12 +174,14 @@ class Study:
             )
             fixed = {seed for arm in theirs for seed in self.design.seeds_of(arm)} or set(self.design.seeds)
             if set(used) not in (fixed, {None}):
-                found.append(f"{name} has the seeds {used}, not the study's {sorted(fixed)}.")
+                found.append(
+                    f"{name} has the seeds {sorted(used, key=lambda seed: seed or 0)}, not the study's {sorted(fixed)}."
+                )
         return found
 
 
 def read_study(name: str | Path) -> Study:
     path = locate(name, "leaderboards", "study.toml")
     design = read_toml(path, Design)
-    named = design.name or (path.parent.resolve().name if path.name == "study.toml" else path.stem)
-    return Study(design, path.parent, StudyRecord(name=named, digest=file_digest(path)))
+    named = design.name or (path.parent.resolve().name if path.name in ("study.toml", STUDY_COPY) else path.stem)
+    return Study(design, path.parent, StudyRecord(name=named, digest=file_digest(path)), path)

@@ -5,16 +5,15 @@ from typing import Any, Literal
 
 from cleanslide.cache.digests import digest
 from cleanslide.errors import BadInput
-from cleanslide.metrics.remarks import forced_folds
-from cleanslide.metrics.result import DatasetRecord, Result
+from cleanslide.metrics.measures import FEW_CASES
+from cleanslide.metrics.result import DatasetRecord
 from cleanslide.protocol import PRIMARY_REGION
 from cleanslide.userfiles import Strict
-from cleanslide.verdicts.arm import ArmResults, slides_of
-from cleanslide.verdicts.criteria import Criterion
+from cleanslide.verdicts.arm import ArmResults
+from cleanslide.verdicts.criteria import Bootstrap, Criterion, Ratio, Sensitivity
 from cleanslide.verdicts.finding import Outcome
 from cleanslide.verdicts.seed_floor import SeedFloor, seed_floor
-
-FEW_CLEAN_CASES = 10
+from cleanslide.verdicts.strict import StrictVerdict, strict_verdict
 
 Overall = Literal["confirmed", "not confirmed", "contradicted", "inconclusive"]
 
@@ -47,7 +46,9 @@ class Verdict(Strict):
     baseline: Side
     candidate: Side
     via: list[Side] = []
+    seeds: list[int] | None = None  # Where the criteria go by only some.
     criteria: list[Tested]
+    strict: StrictVerdict | None = None  # For criteria that ask for a fall in clean FP.
     seed_floor: SeedFloor
     cautions: list[str]
     dataset: DatasetRecord
@@ -63,33 +64,38 @@ class Verdict(Strict):
         """What stands under the summary."""
         findings = [f"{tested.name}, {tested.outcome}: {tested.text}" for tested in self.criteria]
         source = f"study {self.study.name}, {self.study.digest[:12]}" if self.study else "the defaults"
-        return [*findings, self.seed_floor.text, *self.cautions, f"Criteria: {source}."]
+        return [
+            *findings,
+            *([self.strict.text] if self.strict else []),
+            self.seed_floor.text,
+            *self.cautions,
+            f"Criteria: {source}.",
+        ]
 
     def __str__(self) -> str:
         return "\n  ".join([self.summary, *self.lines()])
 
 
 def judge(
-    baseline: Sequence[Result],
-    candidate: Sequence[Result],
+    baseline: ArmResults,
+    candidate: ArmResults,
     criteria: Mapping[str, Criterion],
     study: StudyRecord | None,
     cautions: Sequence[str] = (),
-    via: Sequence[Sequence[Result]] = (),
+    via: Sequence[ArmResults] = (),
     seeds: Sequence[int] | None = None,
 ) -> Verdict:
     """With `seeds`, the criteria go by those alone, and the others serve only for the seed floor."""
-    every = [ArmResults(tuple(results)) for results in (baseline, *via, candidate)]
-    check_same_terms([result for arm in every for result in arm.results])
-    first, (old, *between, new) = baseline[0], (arm.on(seeds) for arm in every)
+    check_same_terms(every := [baseline, *via, candidate])
+    first, (old, *between, new) = baseline.results[0], (arm.on(seeds) for arm in every)
     tests = []
     for name, criterion in criteria.items():
         outcome, text, figures = criterion.test(old, new, between)
         tests.append(Tested(name=name, criterion=criterion, outcome=outcome, text=text, figures=figures))
     overall, reason = _overall(tests)
     region = next((c.region for c in criteria.values() if hasattr(c, "region")), PRIMARY_REGION)
-    cases = len({slide.case for slide in old.slides if slide.clean and slide.regions[region].total})
-    few = f"With so few clean cases ({cases}), intervals are too narrow and chance can confirm a difference."
+    cases = old.clean_cases(region)
+    few = f"With so few clean cases (n = {cases}), intervals are too narrow and chance can confirm a difference."
     floor = seed_floor(every[0], every[-1], region)
     if overall == "confirmed" and floor.within:
         reason += ", but the arms differ by no more than seeds do"
@@ -103,12 +109,14 @@ def judge(
         baseline=sides[0],
         candidate=sides[1],
         via=sides[2:],
+        seeds=[*seeds] if seeds else None,
         criteria=tests,
+        strict=_strict(old, new, tests),
         seed_floor=floor,
         cautions=[
             *cautions,
-            *([few] if 0 < cases < FEW_CLEAN_CASES else []),
-            *forced_folds(first.slides, first.detector.output),
+            *([few] if 0 < cases < FEW_CASES else []),
+            *old.cautions,
         ],
         dataset=first.dataset,
         protocol_digest=first.protocol.digest,
@@ -117,19 +125,26 @@ def judge(
     )
 
 
-def check_same_terms(results: Sequence[Result]) -> None:
-    def roster(result: Result) -> list[tuple[str, str, str, bool]]:
-        return [(slide.name, slide.case, slide.fold, slide.clean) for slide in slides_of(result)]
+def _strict(baseline: ArmResults, candidate: ArmResults, tests: Sequence[Tested]) -> StrictVerdict | None:
+    regions = [each.criterion.region for each in tests if isinstance(each.criterion, Ratio | Bootstrap)]
+    if not regions:
+        return None
+    guards = [each.outcome for each in tests if isinstance(each.criterion, Sensitivity)]
+    guards = guards or [Sensitivity().test(baseline, candidate, ())[0]]
+    return strict_verdict(baseline, candidate, regions[0], next((each for each in guards if each != "met"), "met"))
 
-    first, *others = results
-    for other in others:
-        for what, same in (
-            ("data sets, or two revisions of one", first.dataset.digest == other.dataset.digest),
-            ("protocols or folds", first.protocol.digest == other.protocol.digest),
-            ("slides", roster(first) == roster(other)),
+
+def check_same_terms(arms: Sequence[ArmResults]) -> None:
+    first = arms[0]
+    for arm in arms:
+        terms = [(result.dataset.digest, result.protocol.digest) for result in (first.results[0], *arm.results)]
+        for what, kinds in (
+            ("data sets, or two revisions of one", {data for data, _ in terms}),
+            ("protocols or folds", {protocol for _, protocol in terms}),
+            ("slides", first.rosters | arm.rosters),
         ):
-            if not same:
-                raise BadInput(f"{first.arm} and {other.arm}: made on different {what}. Run both on the same terms.")
+            if len(kinds) > 1:
+                raise BadInput(f"{first.name} and {arm.name}: made on different {what}. Run both on the same terms.")
 
 
 def _overall(tests: list[Tested]) -> tuple[Overall, str]:

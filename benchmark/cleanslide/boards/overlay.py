@@ -1,0 +1,67 @@
+"""One picture a slide: the truth, and beside it each arm's flags and the region that they are counted in."""
+
+import json
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+from PIL.PngImagePlugin import PngInfo
+
+from cleanslide.boards.drawing import BLUE, ORANGE, OUTLINE, OUTSIDE, Canvas, write
+from cleanslide.boards.worst import PANELS_KEY
+from cleanslide.pools.layout import Layout
+from cleanslide.protocol import IGNORE, PRIMARY_REGION
+from cleanslide.tissue.survey import Survey
+
+_PANEL_PX, _GAP_PX, _LINE_PX, _MAX_COLUMNS = 640, 12, 26, 3
+_LEGEND = [
+    (OUTLINE, "annotated"),
+    (BLUE, "flagged, annotated"),
+    (ORANGE, "flagged, not annotated"),
+    (OUTSIDE, f"outside the {PRIMARY_REGION} region"),
+]
+
+
+def draw_overlay(
+    layout: Layout, flags_by_arm: Iterable[tuple[str, np.ndarray]], dataset_label: str, file: Path
+) -> None:
+    slide, flagged = layout.slide, {"": 0}
+    canvas = Canvas(slide.pixels.slide, Survey.load(layout.survey).thumbnail, _PANEL_PX)
+    labels, classes, region = slide.truth.labels(), slide.truth.classes, layout.region(PRIMARY_REGION)
+    faded = canvas.tint(canvas.faded(), ~region, OUTSIDE, 0.8)
+    panels = [("slide and truth", canvas.outlined(canvas.picture, labels, classes, named=True))]
+    for arm, flags in flags_by_arm:
+        panel = canvas.tint(faded.copy(), flags & (labels == 0), ORANGE, 0.65)
+        canvas.tint(panel, flags & (labels > 0), BLUE, 0.65)
+        flagged[arm] = int(flags.sum())
+        caption = f"{arm}: {flags.sum() / region.sum():.1%} flagged" if region.any() else f"{arm}: no tissue"
+        panels.append((caption, canvas.outlined(panel, labels, classes, named=False)))
+    state = "clean" if slide.truth.clean else ", ".join(name for name in classes[1:] if name != IGNORE)
+    sheet, corners = _sheet(f"{slide.name}, fold {slide.fold}: {state}. Data set: {dataset_label}", panels)
+    where = {arm: [*corner, *canvas.size, count] for (arm, count), corner in zip(flagged.items(), corners, strict=True)}
+    (text := PngInfo()).add_text(PANELS_KEY, json.dumps(where))
+    sheet.save(file, compress_level=3, pnginfo=text)
+
+
+def _sheet(title: str, panels: list[tuple[str, Image.Image]]) -> tuple[Image.Image, list[tuple[int, int]]]:
+    """The truth stands alone in the first column, so that arms line up beside it."""
+    (truth, *arms), height = panels, panels[0][1].height + _LINE_PX + _GAP_PX
+    across = min(_MAX_COLUMNS, math.ceil(math.sqrt(len(arms))))
+    width = max(panels[0][1].width, 420) + _GAP_PX
+    top = 2 * _LINE_PX + _GAP_PX
+    sheet = Image.new("RGB", ((across + 1) * width + _GAP_PX, top + math.ceil(len(arms) / across) * height), "white")
+    write(sheet, (_GAP_PX, _LINE_PX * 2 // 3), title)
+    x, y = _GAP_PX, _LINE_PX * 5 // 3
+    for colour, meaning in _LEGEND:
+        ImageDraw.Draw(sheet).rectangle((x, y - 7, x + 14, y + 7), None if colour == OUTLINE else colour, colour, 2)
+        x += 44 + write(sheet, (x + 20, y), meaning)
+    places = [(0, 0), *((index // across, 1 + index % across) for index in range(len(arms)))]
+    corners = []
+    for (row, column), (caption, panel) in zip(places, [truth, *arms], strict=True):
+        x, y = _GAP_PX + column * width, top + row * height
+        write(sheet, (x, y + _LINE_PX // 2), caption)
+        corners.append((x, y + _LINE_PX))
+        sheet.paste(panel, corners[-1])
+    return sheet, corners

@@ -1,0 +1,39 @@
+"""Pages that work from disk, each one file with its pictures inside."""
+
+import base64
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from cleanslide.cache.store import write_atomically
+
+GENERATOR = '<meta name="generator" content="cleanslide">'  # By which a page is known as ours.
+
+
+def data_uri(jpeg: bytes) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        auto_reload=False,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"data_uri": data_uri, "percent": "{:.0%}".format, "thousands": "{:,}".format}
+    return environment
+
+
+def render(template: str, **values: Any) -> bytes:
+    return _templates().get_template(template).render(**values).encode(errors="replace")
+
+
+def write_page(path: Path, template: str, **values: Any) -> Path:
+    write_atomically(path, render(template, **values))
+    return path

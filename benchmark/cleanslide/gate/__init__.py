@@ -1,0 +1,1 @@
+"""The regression gate: new results against committed ones."""
