@@ -54,10 +54,15 @@ def _by_fold(rungs: Sequence[Rung], region: Region, by_clear_space: bool, title:
         axes.plot(*np.transpose(sorted(points)), label=_text(fold or "pooled"), linewidth=1.2 if fold else 2.4, **style)
         if others:
             axes.plot(*np.transpose(others), linestyle="", markerfacecolor="none", markersize=9, **style)
-        for (arm, _), (x, y) in zip(rungs, points, strict=True) if not fold else ():
-            label = f"{_text(arm.pool)}\n{y:.4f}" if by_clear_space else f"{y:.4f}"
+        labelled = [] if fold else sorted(zip(points, (arm.pool for arm, _ in rungs), strict=True))
+        for place, ((x, y), pool) in enumerate(labelled):
+            label = f"{_text(pool)}\n{y:.4f}" if by_clear_space else f"{y:.4f}"
             box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
-            axes.annotate(label, (x, y), (0, 8), textcoords="offset points", ha="center", fontsize=8, bbox=box)
+            above = (8, -26, 34, -52)[place % 4] if by_clear_space else 8  # Pools can lie close together.
+            line = {"arrowstyle": "-", "linewidth": 0.4}
+            axes.annotate(
+                label, (x, y), (0, above), textcoords="offset points", ha="center", size=8, bbox=box, arrowprops=line
+            )
         rates += [rate for _, rate in points + others]
     if any(more for _, more in rungs):
         axes.plot([], [], "ko", markerfacecolor="none", label="other seeds")
@@ -94,7 +99,7 @@ def activation_figure(profiles: Sequence[Profile], label: str) -> bytes:
         axes.set(xlabel="Transformer block", xticks=blocks[:: 1 + len(blocks) // 10])
         axes.set_title(f"{GROUPS[profile.group]} ({profile.patches})", fontsize=10)
     panels[0].set_ylabel("Relative difference of the block's output")
-    panels[0].set_ylim(bottom=0)
+    panels[0].set_ylim(0, 1.1 * panels[0].get_ylim()[1])
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     figure.suptitle(f"Activations against the seed floor: {_text(label)}")
     return _png(figure)

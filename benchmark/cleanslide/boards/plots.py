@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from cleanslide.boards.entries import CLEAN_FP, UNDER_THE_RULE, Entry
@@ -12,6 +12,7 @@ from cleanslide.boards.tables import mask_points, sensitivity_at
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 404, 14, 282
 _CURVES = 6
+_LABEL = 20
 _WHISKERS_UP_TO = 30
 
 
@@ -23,6 +24,7 @@ class Mark:
     x: str
     y: str
     whiskers: str = ""  # An SVG path.
+    aside: float = 0  # How far to the side its label stands, where others are in the way.
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,17 @@ def labels(standings: Standings) -> dict[Entry, str]:
 
 def _axis(start: int, end: int, top: float = 1, bend: Callable[[float], float] = float) -> Callable[[float], str]:
     return lambda value: f"{start + (end - start) * bend(min(value / top, 1)):.1f}"
+
+
+def _apart(marks: list[Mark]) -> list[Mark]:
+    placed: list[Mark] = []
+    for mark in reversed(marks):  # The leaders are drawn last, and keep their places.
+        x, y = float(mark.x), float(mark.y)
+        taken = [float(each.x) + each.aside for each in placed if abs(float(each.y) - y) < _LABEL]
+        sides = sorted(range(LEFT - round(x), RIGHT - round(x), 2), key=abs) if len(marks) <= _WHISKERS_UP_TO else []
+        free = (side for side in [0, *sides] if all(abs(x + side - other) >= _LABEL for other in taken))
+        placed.append(replace(mark, aside=next(free, 0)))
+    return placed[::-1]
 
 
 def _ticks(axis: Callable[[float], str], *values: float) -> dict[str, str]:
@@ -74,7 +87,7 @@ def trade_off(standings: Standings) -> Plot | None:
         marks.append(Mark(names[entry], title, entry.is_mask, at_x, at_y, whiskers))
     ticks = _ticks(x, *(top * step / 5 for step in range(6))), _ticks(y, 0, 0.25, 0.5, 0.75, 1)
     return Plot(
-        "Under the threshold rule. Up and to the left is better.", "Clean FP", "Mean sensitivity", *ticks, marks
+        "Under the threshold rule. Up and to the left is better.", "Clean FP", "Mean sensitivity", *ticks, _apart(marks)
     )
 
 
@@ -95,5 +108,10 @@ def curves(standings: Standings) -> Plot | None:
     ]
     ticks = _ticks(x, 0, 0.01, 0.05, 0.2, 0.5, 1), _ticks(y, 0, 0.25, 0.5, 0.75, 1)
     return Plot(
-        "At every threshold, for the leading score maps.", "FP on all slides", "Mean sensitivity", *ticks, marks, lines
+        "At every threshold, for the leading score maps.",
+        "FP on all slides",
+        "Mean sensitivity",
+        *ticks,
+        _apart(marks),
+        lines,
     )

@@ -70,18 +70,23 @@ def _entries(stored: Sequence[Stored], verified: Collection[str]) -> Iterator[En
         yield Entry(label, seeds, gap, all(each.sha256 in verified for each in seeds))
 
 
+def _merit(entry: Entry) -> np.ndarray:
+    """The mean over seeds, then the resamples. These take the seeds in turn, so that a lucky seed breaks no tie."""
+    seeds = np.array([each.metrics[RANKED_BY].values[: 1 + RANK_RESAMPLES] for each in entry.stored])
+    columns = np.arange(1, seeds.shape[1])
+    return np.r_[seeds[:, 0].mean(), seeds[columns % len(seeds), columns]]
+
+
 def _ranks(entries: Sequence[Entry]) -> Iterator[Rank]:
     if not entries:
         return
-    merits = [entry.resampled(RANKED_BY) for entry in entries]
-    # A column a resample, after the data as they are. Rounded, so that equal figures are equal on every processor.
-    values = np.round([merit.values[: 1 + RANK_RESAMPLES] for merit in merits], 9)
+    values = np.round([_merit(entry) for entry in entries], 9)  # So that equal figures are equal on every processor.
     values = values[:, ~np.isnan(values).any(axis=0)]
     places = np.array([1 + (values > own).sum(axis=0) for own in values])
     tail = (1 - LEVEL) / 2
     for index, own in enumerate(values):
         ahead, behind = ((side[:, 1:]).mean(axis=1) for side in (own > values, own < values))
-        resampled = merits[index].cases > 1 and values.shape[1] > 1
+        resampled = entries[index].resampled(RANKED_BY).cases > 1 and values.shape[1] > 1
         alike = (np.maximum(ahead, behind) < 1 - tail) if resampled else own[0] == values[:, 0]
         low, high = np.quantile(places[index], [tail, 1 - tail], method="inverted_cdf").tolist()
         place, others = int(places[index, 0]), places[alike & (np.arange(len(values)) != index), 0]

@@ -35,7 +35,10 @@ _WORDS = (
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    columns = (Column(name, overflow="fold", justify="left" if name in _WORDS else "right") for name in header)
+    columns = (
+        Column(name, overflow="fold", justify="left" if name in _WORDS else "right", no_wrap=name == "Arm")
+        for name in header
+    )
     table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
     for row in rows:
         table.add_row(*map(str, row))
