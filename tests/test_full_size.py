@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from checkpoints import PIXCELL, TRANSFORMER, pixcell, write_autoencoder, write_embedder, write_transformer
-from makers import ROOT, tissue_pixels
+from makers import ROOT
 
 pytestmark = pytest.mark.skipif(not os.environ.get("CLEANSLIDE_TEST_FULL_SIZE"), reason="run by `tox -e full-size`")
-WINDOW = tissue_pixels(0)[:1024, :1024]
+WINDOW = np.random.default_rng(0).integers(256, size=(1024, 1024, 3), dtype=np.uint8)  # No two tiles are alike.
 
 
 def count(parameters):
