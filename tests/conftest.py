@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,10 +10,13 @@ import cleanslide
 from cleanslide.cache.store import Cache
 from makers import write_cohort
 
-pytest_plugins = ["browser", "hosts", "machines"]
+pytest_plugins = ["browser", "hosts", "machines", "nodes"]
 
 # Tests run side by side, and OpenMP's waiting threads would spin against each other.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+# A shell starts a background job with Ctrl-C ignored, which the runs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -52,7 +52,7 @@ def test_a_check_finds_tables_that_are_stale_missing_or_left_over_and_writes_not
     cleanslide.board(three, out=three)
     assert cli("board", three, "--out", three, "--check").returncode == 0
     (three / "leaderboard.tex").unlink()
-    (three / "leaderboard-gone.md").touch()
+    shutil.copy(three / "leaderboard.md", three / "leaderboard-gone.md")
     assert [path.name for path in cleanslide.board(three, out=three, check=True).stale] == [
         "leaderboard.tex",
         "leaderboard-gone.md",
@@ -140,7 +140,7 @@ def test_incomplete_results_are_listed_with_the_reason_and_no_figure(three):
     assert {arm: (row["rank"], row["auroc"], row["incomplete"]) for arm, row in rows.items() if row["incomplete"]} == {
         "short": ("", "", "fold F2 is missing."),
         "holed": ("", "", "cells of tissue are NaN in s000 (5)."),
-        "relabelled": ("", "", "its slides, cases or labels are not those of the other results."),
+        "relabelled": ("", "", "its slides, cases, labels or regions are not those of the other results."),
     }
     with pytest.raises(BadInput, match="fold F2 is missing"):
         cleanslide.compare(three / "results/good.seed42.json", three / "results/short.seed42.json")
@@ -249,7 +249,8 @@ def test_gaming_ranks_below_an_honest_detector_and_masks_are_held_to_their_own_f
     table = {name: [*map(float, row)] for name, row in cells.items()}
     honest = cleanslide.read_result(tmp_path / "out/results/honest.json")
     tissue_cells = np.mean([slide.curve.cells["unannotated"] for slide in honest.slides])
-    assert table["Its FP"] == table["nothing"] == pytest.approx([0, 1, 3200 / tissue_cells], abs=0.001)
+    false = 40 * 80 + (half * blot).sum() / 2  # The blot is no ink on the clean half of the slides.
+    assert table["Its FP"] == table["nothing"] == pytest.approx([0, 1, false / tissue_cells], abs=0.001)
     assert table["Its own sensitivity"] == [0, 1, 0.5]
     assert table["honest"][2] > float(rows["honest"]["mean_sensitivity_at_5pct_fp"]) > 0.8
 
@@ -265,3 +266,59 @@ def test_a_folder_of_studies_gives_a_board_for_each_and_the_committed_tables_are
 def test_a_result_of_the_first_format_has_a_board(tmp_path):
     shutil.copy(ROOT / "tests/fixtures/result-v1.json", tmp_path)
     assert [row["rank"] for row in rows_of(tmp_path, tmp_path / "out").values()] == ["1"]
+
+
+def remade(result, change):
+    slides = [slide.model_copy(update=change(slide)) for slide in result.slides]
+    return result.model_copy(update={"slides": slides, "metrics": measure(slides)})
+
+
+def test_a_result_cannot_leave_out_the_types_that_it_finds_hard(tmp_path):
+    def easy(slide):
+        kept = {key: {"unannotated": counts["unannotated"]} for key, counts in slide.curve}
+        return {} if "pen" in slide.curve.cells else {"curve": slide.curve.model_copy(update=kept)}
+
+    with pytest.raises(BadInput, match="has a curve that leaves out cells"):
+        rows_of(stored(tmp_path, remade(scored("a", 1), easy)))
+
+
+def test_many_seeds_on_another_truth_do_not_unrank_the_others(tmp_path):
+    odd = [remade(scored("odd", 3, seed), lambda slide: {"case": slide.case + "x"}) for seed in range(3)]
+    real = scored("real", 3, dataset=scored("a", 1).dataset.model_dump() | {"origin": "injected"})
+    rows = rows_of(stored(tmp_path, scored("a", 1), scored("b", 2), real, *odd))
+    assert {arm: row["rank"] for arm, row in rows.items()} == {"b": "1", "a": "2", "odd": "", "real": ""}
+
+
+def test_a_users_own_files_are_never_written_over_or_moved(tmp_path):
+    run, site = stored(tmp_path / "run", scored("a", 1)), tmp_path / "site"
+    site.mkdir()
+    for name in ("leaderboard.md", "leaderboard-notes.md"):
+        (site / name).write_text("Mine")
+    with pytest.raises(BadInput, match=r"leaderboard\.md: was not written by cleanslide"):
+        cleanslide.board(run, out=site)
+    (site / "leaderboard.md").rename(site / "published.csv")
+    cleanslide.board(run, out=site)
+    assert [(site / name).read_text() for name in ("leaderboard-notes.md", "published.csv")] == ["Mine"] * 2
+
+
+def test_only_the_publishers_list_verifies(tmp_path):
+    run = stored(tmp_path / "lab/out", scored("a", 1))
+    listed = tmp_path / "lab/verified.txt"
+    listed.write_text(hashlib.sha256((run / "results/a.seed42.json").read_bytes()).hexdigest())
+    boards = (cleanslide.board(run, out=tmp_path / "site", verified=file) for file in (None, listed))
+    assert [board.standings[0].entries[0].verified for board in boards] == [False, True]
+
+
+def test_a_missing_seed_is_marked_and_so_is_the_criterion_that_needs_it(tmp_path):
+    run = shutil.copytree(ROOT / "leaderboards/paper-phantom/results", tmp_path / "results").parent
+    (run / "results/curated.seed7.json").unlink()
+    cleanslide.board(run, out=run, study="paper-phantom")
+    page = (run / "leaderboard.md").read_text()
+    assert page.count("other seeds |") == 1
+    assert r"curated has the seeds 42, and the study fixes \[7, 42\]" in page
+    assert "- Not judged: 5" in page
+
+
+def test_a_lead_that_another_seed_undoes_is_a_tie(tmp_path):
+    rows = rows_of(stored(tmp_path, scored("a", 3, 1), scored("a", 1, 2), scored("b", 1.2), scored("c", 0)))
+    assert [rows[arm]["tied_with"] for arm in "abc"] == ["2", "1", ""]

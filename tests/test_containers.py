@@ -295,5 +295,15 @@ def test_data_in_the_detectors_folder_is_refused_even_with_the_output_there_too(
 ):
     detector = write_detector(tmp_path / "dark", DARKNESS)
     assert run(detector, image=image, out=detector / "out").results
-    with pytest.raises(cleanslide.BadInput, match=r"slides\.csv: lies in the detector's folder"):
+    with pytest.raises(cleanslide.BadInput, match=r"six/s0\.png: lies in the detector's folder"):
         run(detector, image=image, out=detector / "out", dataset=shutil.copytree(cohort, detector / "six"))
+
+
+def test_a_classifier_runs_shut_in_and_its_result_is_verified(apptainer, image, nodes, tmp_path):
+    folder, options = cleanslide.new(tmp_path / "mine", task="tumor"), {"image": image, "workers": 1}
+    cleanslide.run(nodes, detector=folder, experiments=[5], out=tmp_path / "out", overlays=False, **options)
+    (file,) = (tmp_path / "out/results").iterdir()
+    assert cleanslide.read_result(file).provenance.runtime == "apptainer"
+    assert cleanslide.verify(file, detector=folder, study=nodes, **options).largest_difference == 0
+    file.write_text(file.read_text().replace("mine-exp5", "theirs-exp5"))
+    assert not cleanslide.verify(file, detector=folder, study=nodes, **options)

@@ -5,7 +5,7 @@ import pytest
 import cleanslide
 from cleanslide.errors import BadInput, Problems
 from cleanslide.slides.listing import find_listing
-from cleanslide.verdicts.study import read_study
+from cleanslide.verdicts.tasks import read_study
 from makers import ROOT, cli, write_detector
 
 SPY = """

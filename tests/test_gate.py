@@ -72,7 +72,7 @@ def test_other_data_another_protocol_or_unsound_figures_are_an_error_and_never_a
     for result, cause in (
         (scored("a|b", 3, dataset={"name": "made-up", "digest": "revised", "origin": "synthetic"}), "other data"),
         (scored("a|b", 3, slides=28), "other protocol"),
-        (with_slide("s000", clean=False), "other slides or labels"),
+        (with_slide("s000", clean=False), "other slides, labels or regions"),
         (with_false_positives(4000).model_copy(update={"metrics": better.metrics}), "its own counts"),
     ):
         with pytest.raises(BadInput, match=cause):
@@ -102,3 +102,28 @@ def test_the_workflows_pass_actionlint():
     files = [*ROOT.glob(".github/workflows/*.yml"), *ROOT.glob("examples/github/*.yml")]
     done = subprocess.run(["actionlint", *files], capture_output=True, text=True)
     assert (len(files), done.returncode, done.stdout) == (3, 0, "")
+
+
+def test_a_truth_that_has_shrunk_is_an_error_and_not_an_improvement(check, tmp_path):
+    regions = OLD.slides[5].regions
+    found = regions["saturation"].model_copy(update={"cells": regions["saturation"].cells | {"fold": 900}})
+    with pytest.raises(BadInput, match="other slides, labels or regions"):
+        check(with_slide("s005", regions=regions | {"saturation": found}))
+    (page := tmp_path / "pr.md").write_text("Passed")
+    done = cli("check", tmp_path / "new", "--against", tmp_path / "old", "--markdown", page)
+    assert (done.returncode, "Passed" in page.read_text(), "labels or regions" in page.read_text()) == (2, False, True)
+
+
+def test_a_fall_that_no_tolerance_holds_is_named_and_f1_is_held(check):
+    regions = OLD.slides[5].regions
+    flooded = regions["saturation"].model_copy(update={"flagged": regions["saturation"].cells})
+    found = check(with_slide("s005", regions=regions | {"saturation": flooded}))
+    assert [change.metric for change in found.changes if change.state == "worse"] == ["f1"]
+    assert found.notes[-1] == "Moved by over 0.01, but held by no tolerance: precision."
+
+
+def test_an_arm_that_has_left_the_study_is_missing_though_its_old_file_is_still_there(tmp_path):
+    new = shutil.copytree(ROOT / "leaderboards/smoke", tmp_path / "new")
+    (new / "study-as-run.toml").write_text((new / "study.toml").read_text().replace("texture-original =", "# ="))
+    changes = cleanslide.check(new, against=ROOT / "leaderboards/smoke").changes
+    assert [(change.arm, change.state) for change in changes] == [("texture-original", "missing")]

@@ -16,6 +16,7 @@ STAGES = [
     "pools",
     "containers",
     "detection",
+    "patches",
     "maps",
     "counts",
     "metrics",

@@ -17,7 +17,7 @@ from cleanslide.pools.boxes import cells_of
 from cleanslide.runs.arms import entrant_lineup, study_lineup
 from cleanslide.verdicts.arm import ArmResults
 from cleanslide.verdicts.comparing import judge_in
-from cleanslide.verdicts.study import read_study
+from cleanslide.verdicts.tasks import read_study
 from cleanslide.verdicts.verdict import judge
 from makers import ROOT, cli, result_of, slide_counts
 

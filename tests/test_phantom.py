@@ -6,7 +6,7 @@ import openslide
 import pytest
 
 from cleanslide.errors import Problems
-from cleanslide.phantom.cohort import Recipe, draw_slide, read_recipes, write_slide
+from cleanslide.phantom.cohort import Recipe, draw_slide, read_recipes
 from cleanslide.slides.listing import read_listing
 from cleanslide.slides.masks import read_mask
 
@@ -41,7 +41,7 @@ def test_what_is_drawn_is_what_this_version_of_the_generator_stands_for(clean):
 
 def test_a_slide_is_a_pyramid_with_its_pixel_size_and_airaqcs_colours(tmp_path):
     recipe = dataclasses.replace(CLEAN, artifacts=("pen", "fold"))
-    write_slide(recipe, tmp_path)
+    recipe.write(tmp_path)
     with openslide.OpenSlide(tmp_path / "a.tiff") as slide:
         assert (slide.level_downsamples, float(slide.properties["openslide.mpp-x"])) == ((1, 4, 16), 1)
         read = np.asarray(slide.read_region((0, 0), 0, (2048, 2048)).convert("RGB"))

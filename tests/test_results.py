@@ -4,16 +4,15 @@ import jsonschema
 import pytest
 
 import cleanslide
-from cleanslide.metrics.measures import measure
 from makers import ROOT
 
 STUDY = ROOT / "leaderboards/phantom"
 FORMAT_1 = ROOT / "tests/fixtures/result-v1.json"  # As first released. Never rewrite it.
-SCHEMA = json.loads((ROOT / "docs/result.schema.json").read_text())
+SCHEMA, TUMOR_SCHEMA = (json.loads((ROOT / f"docs/{name}result.schema.json").read_text()) for name in ("", "tumor-"))
 
 
 def test_the_published_schema_is_the_current_one():
-    assert cleanslide.result_schema() == SCHEMA
+    assert [cleanslide.result_schema(), cleanslide.result_schema("tumor")] == [SCHEMA, TUMOR_SCHEMA]
 
 
 @pytest.mark.parametrize(
@@ -21,10 +20,10 @@ def test_the_published_schema_is_the_current_one():
 )
 def test_stored_results_fit_the_schema_open_whole_and_follow_from_their_counts(path):
     stored = json.loads(path.read_text())
-    jsonschema.validate(stored, SCHEMA)
+    jsonschema.validate(stored, TUMOR_SCHEMA if stored["task"] == "tumor" else SCHEMA)
     result = cleanslide.read_result(path)
     assert result.model_dump(mode="json", exclude_unset=True) == stored
-    assert measure(result.slides) == result.metrics
+    assert result.metrics.of(result.resampled(2000)) == result.metrics
 
 
 def test_the_schema_refuses_a_result_without_its_counts():

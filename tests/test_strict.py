@@ -1,8 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import cleanslide
+from cleanslide.verdicts.comparing import judge_in
+from cleanslide.verdicts.study import Design, Study
 from makers import result_of
 from simulation import confirmations
 
@@ -45,3 +49,30 @@ def test_in_simulation_seeds_are_seldom_confirmed_and_a_sixfold_drop_mostly_is(f
     paper, _, ours = confirmations(16, None, fits, noise=2, trials=200)
     assert ours <= 0.05 < paper
     assert confirmations(16, None, fits, drop=6, trials=100)[2] >= 0.8
+
+
+def judged(criteria, comparisons, *results):
+    arms = {name: {"detector": "d", "pool": "entropy"} for name in ("old", "new")}
+    pairs = [{"baseline": "old", "candidate": "new"} | each for each in comparisons]
+    design = Design(dataset="d", seeds=[42, 7], arms=arms, criteria=criteria, comparisons=pairs)
+    return judge_in(Study(design, Path(), None), design.comparisons[0], results)
+
+
+def test_seeds_that_are_not_judged_still_widen_the_margin():
+    counts = ("old", 1000, 42), ("old", 200, 7), ("new", 500, 42), ("new", 900, 7)
+    verdict = judged({"r": {"kind": "ratio"}}, [{"seeds": [42]}], *(result_of(a, [n] * 8, s) for a, n, s in counts))
+    assert (verdict.outcome, verdict.strict.outcome) == ("confirmed", "not confirmed")
+
+
+def test_it_takes_the_studys_own_bar_for_sensitivity_from_another_comparison_of_the_same_arms():
+    criteria = {"r": {"kind": "ratio"}, "s": {"kind": "sensitivity", "tolerances": {"focus": 0.05}}}
+    results = result_of("old", [600] * 8), result_of("new", [100] * 8, focus=660)
+    both = [{"criteria": ["r"]}, {"criteria": ["s"]}]
+    assert [judged(criteria, both[:n], *results).strict.outcome for n in (1, 2)] == ["not confirmed", "confirmed"]
+
+
+@pytest.mark.parametrize("folds", [["f1"], ["F2"], ["F1", "F9"]])
+def test_a_guard_on_folds_that_lack_its_artifact_is_never_met(folds):
+    criteria = {"s": {"kind": "sensitivity", "folds": {"focus": folds}}}
+    (tested,) = judged(criteria, [{}], result_of("old", [600] * 8), result_of("new", [100] * 8)).criteria
+    assert (tested.outcome, "The folds are F1, F2, F3, F4" in tested.text) == ("undefined", True)

@@ -22,7 +22,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install . && cleanslide board leaderboards --out site
+      - run: pip install . && cleanslide board leaderboards --out site --verified leaderboards/verified.txt
       - uses: actions/upload-pages-artifact@v3
         with:
           path: site

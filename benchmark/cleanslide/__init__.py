@@ -15,9 +15,10 @@ if TYPE_CHECKING:
     from cleanslide.fetching.fetch import fetch as fetch
     from cleanslide.gate.checking import check as check
     from cleanslide.metrics.files import read_result as read_result
+    from cleanslide.metrics.files import result_schema as result_schema
     from cleanslide.metrics.frame import load_results as load_results
     from cleanslide.metrics.result import Result as Result
-    from cleanslide.metrics.result import result_schema as result_schema
+    from cleanslide.metrics.tumor_result import TumorResult as TumorResult
     from cleanslide.runs.forecast import dry_run as dry_run
     from cleanslide.runs.report import Report as Report
     from cleanslide.runs.report import RunFailed as RunFailed
@@ -38,6 +39,7 @@ _HOMES = {
     "Result": "metrics.result",
     "RunFailed": "runs.report",
     "TaskFailed": "errors",
+    "TumorResult": "metrics.tumor_result",
     "Verdict": "verdicts.verdict",
     "analyse": "analysis.analysing",
     "audit": "cohorts.auditing",
@@ -54,7 +56,7 @@ _HOMES = {
     "load_results": "metrics.frame",
     "new": "submissions.scaffold",
     "read_result": "metrics.files",
-    "result_schema": "metrics.result",
+    "result_schema": "metrics.files",
     "run": "runs.running",
     "score": "runs.supplied",
     "validate": "submissions.validation",

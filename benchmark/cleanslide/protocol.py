@@ -32,12 +32,13 @@ MORPHOLOGY_CELLS = 5
 
 _FIXED = {name.lower(): value for name, value in dict(vars()).items() if name.isupper()}
 
-TissueMethod = Literal["saturation", "entropy", "given", "grandqc"]
+TissueMethod = Literal["saturation", "entropy", "given", "grandqc", "brightness"]
 TISSUE_METHODS: tuple[TissueMethod, ...] = get_args(TissueMethod)
 Region = Literal["entropy", "saturation", "annotator"]
 REGIONS: tuple[Region, ...] = get_args(Region)
 PRIMARY_REGION: Region = "entropy"
 SENSITIVITY_REGION: Region = "saturation"
+TaskName = Literal["artifact", "tumor"]
 Level = Literal["exact", "nearest"]
 Origin = Literal["real", "injected", "synthetic"]
 Output = Literal["scores", "mask"]

@@ -21,7 +21,8 @@ from cleanslide.metrics.result import Result
 from cleanslide.runs.options import checked_options, workshop
 from cleanslide.verdicts.arm import ArmResults
 from cleanslide.verdicts.attribution import Graded, Ladder
-from cleanslide.verdicts.study import Study, read_study
+from cleanslide.verdicts.study import Study
+from cleanslide.verdicts.tasks import read_study
 from cleanslide.verdicts.verdict import check_same_terms
 
 
@@ -40,7 +41,8 @@ class Analysis:
 
 def analyse(study: str | Path, *, out: str | Path, figures_only: bool = False, **options: Any) -> Analysis:
     """`out` is the folder that the study was run into. `figures_only` needs nothing but its results."""
-    chosen, results, settings = read_study(study), read_results(Path(out)), checked_options(options)
+    chosen, settings = read_study(study), checked_options(options)
+    results = [result for result in read_results(Path(out)) if isinstance(result, Result)]
     pictures, models = dict(_result_figures(chosen, results, Path(out))), Models([], [], [], [])
     if (pair := chosen.design.analysis) and not figures_only:
         with workshop(settings) as shop:

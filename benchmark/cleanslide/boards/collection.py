@@ -14,7 +14,8 @@ from cleanslide.cache.digests import slug
 from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.files import read_result
 from cleanslide.userfiles import blaming, read_text
-from cleanslide.verdicts.study import STUDY_COPY, Study, read_study
+from cleanslide.verdicts.design import STUDY_COPY
+from cleanslide.verdicts.tasks import AnyStudy, read_any_study
 from cleanslide.verdicts.verdict import Verdict
 
 VERIFIED_FILE = "verified.txt"
@@ -25,7 +26,7 @@ class Collection:
     """The results of one study, or of none."""
 
     name: str
-    study: Study | None
+    study: AnyStudy | None
     folders: list[Path] = field(default_factory=list)
     stored: list[Stored] = field(default_factory=list)
     verified: set[str] = field(default_factory=set)
@@ -37,8 +38,6 @@ class Collection:
             for file in result_files(folder):
                 with problems.gather():
                     self.stored.append(read_stored(file))
-        with problems.gather():
-            self.verified |= _verified(folder.resolve().parent / VERIFIED_FILE)
         for file in sorted(folder.glob("verdicts*.json")):
             with problems.gather():
                 self.recorded += _recorded(file)
@@ -66,11 +65,11 @@ def read_stored(file: Path) -> Stored:
     return Stored.of(read_result(file), file, hashlib.sha256(file.read_bytes()).hexdigest())
 
 
-def study_in(folder: Path) -> Study | None:
+def study_in(folder: Path) -> AnyStudy | None:
     """The one that the folder was run under, or else the one that lies in it."""
     folder = folder.parent if folder.name == "results" else folder
     path = next((folder / name for name in (STUDY_COPY, "study.toml") if (folder / name).is_file()), None)
-    return read_study(path) if path else None
+    return read_any_study(path) if path else None
 
 
 def find_collections(folders: Sequence[Path], study: str | Path | None) -> tuple[list[Collection], bool]:
@@ -85,7 +84,7 @@ def find_collections(folders: Sequence[Path], study: str | Path | None) -> tuple
             runs, nested = runs + inside, True
         else:
             problems.add(f"{folder}: has no results, and no folder that has.")
-    given, studies = read_study(study) if study else None, {}
+    given, studies = read_any_study(study) if study else None, {}
     for run in {run.resolve(): run for run in runs}.values():
         with problems.gather():
             studies[run] = given or study_in(run)
@@ -109,16 +108,21 @@ def find_collections(folders: Sequence[Path], study: str | Path | None) -> tuple
     if len(set(names)) < len(names):
         problems.add("Two folders of different studies have one name. Rename one, or make their boards apart.")
     for each in collections.values():
+        if len({one.result.task for one in each.stored} | {study.design.task for study in [each.study] if study}) > 1:
+            problems.add(f"{each.folders[0]}: its results and study are not all of one task. Make their boards apart.")
         if not (each.stored or each.study or nested or problems.found):
             problems.add(f"{each.folders[0]}: has no results.")
     problems.raise_any()
     return [*collections.values()], nested or len(collections) > 1
 
 
-def _verified(path: Path) -> set[str]:
-    """As `sha256sum` writes it."""
+def read_verified(out: Path, given: str | Path | None = None) -> set[str]:
+    """As `sha256sum` writes it. It is the publisher's list, so it is sought by the board, never by the results."""
+    nearby = (folder / VERIFIED_FILE for folder in (out, out.resolve().parent))
+    if not (path := Path(given) if given else next(filter(Path.is_file, nearby), None)):
+        return set()
     found = set()
-    for number, line in enumerate(read_text(path).splitlines() if path.is_file() else (), 1):
+    for number, line in enumerate(read_text(path).splitlines(), 1):
         if match := re.match(r"\s*([0-9a-fA-F]{64})\b", line):
             found.add(match[1].lower())
         elif line.strip() and not line.lstrip().startswith("#"):

@@ -5,47 +5,51 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Generic
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from cleanslide.metrics.curves import FoldCurves, fold_curves
+from cleanslide.metrics.files import AnyResult
 from cleanslide.metrics.measures import Estimate, Resampled
 from cleanslide.metrics.result import Result
 from cleanslide.metrics.soundness import recounted
-from cleanslide.protocol import PRIMARY_REGION
 from cleanslide.verdicts.arm import ArmResults
 
-RANKED_BY = "mean_sensitivity_at_5pct_fp"
-CLEAN_FP = f"clean_fp.{PRIMARY_REGION}"
 UNDER_THE_RULE = "mean_sensitivity"
+R = TypeVar("R", bound=AnyResult, default=Any)
 _RUN_AS = {"apptainer": "container", "process": "process", "supplied": "maps supplied"}
 
 
 @dataclass(frozen=True)
-class Stored:
+class Stored(Generic[R]):
     """A result that has been held to its own counts."""
 
-    result: Result
+    result: R
     metrics: Mapping[str, Resampled]
     folder: Path  # Its run's.
     sha256: str
 
     @classmethod
-    def of(cls, result: Result, file: Path, sha256: str) -> "Stored":
+    def of(cls, result: R, file: Path, sha256: str) -> "Stored[R]":
         metrics = dict(recounted(result, file))
-        types = [each for name, each in metrics.items() if name.startswith("sensitivity.")]
-        return cls(result, metrics | {UNDER_THE_RULE: Resampled.mean(types)}, file.parent.parent, sha256)
+        if isinstance(result, Result):
+            types = [each for name, each in metrics.items() if name.startswith("sensitivity.")]
+            metrics[UNDER_THE_RULE] = Resampled.mean(types)
+        return cls(result, metrics, file.parent.parent, sha256)
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class Entry(Generic[R]):
     name: str
-    stored: Sequence[Stored]  # By seed.
+    stored: Sequence[Stored[R]]  # By seed.
     gap: str | None  # Why it is incomplete.
     verified: bool
+    fixed_seeds: Sequence[int] | None = None  # The study's, where its own are others.
 
     @property
-    def first(self) -> Result:
+    def first(self) -> R:
         return self.stored[0].result
 
     @property
@@ -53,11 +57,11 @@ class Entry:
         return self.first.detector.output == "mask"
 
     @cached_property
-    def arm(self) -> ArmResults:
+    def arm(self: "Entry[Result]") -> ArmResults:
         return ArmResults(tuple(each.result for each in self.stored))
 
     @cached_property
-    def curves(self) -> list[dict[str, FoldCurves]]:
+    def curves(self: "Entry[Result]") -> list[dict[str, FoldCurves]]:
         """For each seed."""
         return [{name: fold.pooled() for name, fold in fold_curves(each.result.slides).items()} for each in self.stored]
 
@@ -67,9 +71,8 @@ class Entry:
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        if len(self.stored) == 1:
-            return self.first.metrics.by_name() | {UNDER_THE_RULE: self.resampled(UNDER_THE_RULE).estimate()}
-        return {metric: self.resampled(metric).estimate() for metric in self.stored[0].metrics}
+        stated = self.first.metrics.by_name() if len(self.stored) == 1 else {}
+        return stated | {name: self.resampled(name).estimate() for name in self.stored[0].metrics if name not in stated}
 
     def value(self, metric: str) -> float | None:
         return self.estimates[metric].value if metric in self.estimates else None
@@ -103,6 +106,7 @@ class Entry:
         marks = {
             "verified": self.verified,
             "development tier": self.overlap,
+            "other seeds": self.fixed_seeds,
             "mask": self.is_mask,
             "incomplete": self.gap,
         }

@@ -37,7 +37,7 @@ def leaderboard(standings: Standings, more: Sequence[Table]) -> bytes:
     dataset = standings.first.dataset
     warning = tables.ORIGINS.get(dataset.origin, "").replace(dataset.origin, f"**{dataset.origin}**")
     return document(
-        f"# Leaderboard: {escape(dataset.label)}",
+        f"# Leaderboard: {escape(standings.title)}",
         warning,
         table_text(tables.headline(standings)),
         escape(tables.terms(standings)),

@@ -1,14 +1,12 @@
 """Places the marks of a board's two plots. Each has a label of its own, so no colour has to be told from another."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from statistics import fmean
 
-from cleanslide.boards.entries import CLEAN_FP, UNDER_THE_RULE, Entry
+from cleanslide.boards.entries import Entry
 from cleanslide.boards.standings import Standings
 from cleanslide.boards.table import number
-from cleanslide.boards.tables import mask_points, sensitivity_at
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 404, 14, 282
 _CURVES = 6
@@ -36,6 +34,7 @@ class Plot:
     y_ticks: dict[str, str]
     marks: list[Mark]
     lines: dict[str, str] = field(default_factory=dict)  # By entry, an SVG polyline's points.
+    diagonal: bool = False
 
 
 def labels(standings: Standings) -> dict[Entry, str]:
@@ -66,52 +65,53 @@ def _ticks(axis: Callable[[float], str], *values: float) -> dict[str, str]:
     return {f"{round(value, 6):g}": axis(value) for value in values}
 
 
-def trade_off(standings: Standings) -> Plot | None:
+def scatter(standings: Standings, metrics: Mapping[str, str], title: str, square: bool = False) -> Plot | None:
+    """`metrics` are the one across and the one up, with their names. Unless `square`, the first has a range to suit."""
+    (first, across), (second, up) = metrics.items()
     points = {
-        entry: (fp, found)
+        entry: (a, b)
         for entry in standings.complete
-        if (fp := entry.estimates[CLEAN_FP]).value is not None
-        and (found := entry.estimates[UNDER_THE_RULE]).value is not None
+        if (a := entry.estimates[first]).value is not None and (b := entry.estimates[second]).value is not None
     }
     if not points:
         return None
-    widest = max(fp.high or fp.value or 0 for fp, _ in points.values())
+    widest = 1 if square else max(a.high or a.value or 0 for a, _ in points.values())
     top = next(top for top in (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 1) if top >= min(1, widest))
     x, y, names, marks = _axis(LEFT, RIGHT, top), _axis(BOTTOM, TOP), labels(standings), []
-    for entry, (fp, found) in reversed(points.items()):
-        at_x, at_y, whiskers = x(fp.value or 0), y(found.value or 0), ""
+    for entry, (a, b) in reversed(points.items()):
+        at_x, at_y, whiskers = x(a.value or 0), y(b.value or 0), ""
         if len(points) <= _WHISKERS_UP_TO:
-            whiskers += "" if fp.low is None else f"M{x(fp.low)} {at_y}H{x(fp.high or 0)}"
-            whiskers += "" if found.low is None else f"M{at_x} {y(found.low)}V{y(found.high or 0)}"
-        title = f"{entry.name}: clean FP {number(fp.value)}, sensitivity {number(found.value)}"
-        marks.append(Mark(names[entry], title, entry.is_mask, at_x, at_y, whiskers))
-    ticks = _ticks(x, *(top * step / 5 for step in range(6))), _ticks(y, 0, 0.25, 0.5, 0.75, 1)
-    return Plot(
-        "Under the threshold rule. Up and to the left is better.", "Clean FP", "Mean sensitivity", *ticks, _apart(marks)
-    )
+            whiskers += "" if a.low is None else f"M{x(a.low)} {at_y}H{x(a.high or 0)}"
+            whiskers += "" if b.low is None else f"M{at_x} {y(b.low)}V{y(b.high or 0)}"
+        hint = f"{entry.name}: {across} {number(a.value)}, {up} {number(b.value)}"
+        marks.append(Mark(names[entry], hint, entry.is_mask, at_x, at_y, whiskers))
+    steps = 4 if square else 5
+    ticks = _ticks(x, *(top * step / steps for step in range(steps + 1))), _ticks(y, 0, 0.25, 0.5, 0.75, 1)
+    return Plot(title, across, up, *ticks, _apart(marks), diagonal=square)
 
 
-def curves(standings: Standings) -> Plot | None:
+def leading_curves(
+    standings: Standings,
+    found: Callable[[Entry, float], float],
+    title: str,
+    across: str,
+    up: str,
+    masks: Mapping[Entry, tuple[float, float]] | None = None,
+) -> Plot | None:
+    """`found` is an entry's sensitivity at a false-positive rate. With `masks`, low rates get more room."""
     leaders = [entry for entry in standings.entries if entry in standings.ranks][:_CURVES]
     if not leaders:
         return None
-    x, y, names, arm = _axis(LEFT, RIGHT, bend=math.sqrt), _axis(BOTTOM, TOP), labels(standings), leaders[0].arm
-    lines = {}
-    for entry in leaders:
-        rates = sorted({0.05, *((step / 20) ** 2 * 0.9999 for step in range(21))})
-        found = (sensitivity_at(entry, dict.fromkeys(arm.folds, rate), arm.types) for rate in rates)
-        lines[f"{names[entry]}: {entry.name}"] = " ".join(f"{x(a)},{y(b)}" for a, b in zip(rates, found, strict=True))
+    x, y = _axis(LEFT, RIGHT, bend=float if masks is None else math.sqrt), _axis(BOTTOM, TOP)
+    names, rates = labels(standings), sorted({0.05, *((step / 20) ** 2 * 0.9999 for step in range(21))})
+    lines = {
+        f"{names[entry]}: {entry.name}": " ".join(f"{x(rate)},{y(found(entry, rate))}" for rate in rates)
+        for entry in leaders
+    }
     marks = [
         Mark(names[entry], f"{entry.name}: FP {number(fp)}, sensitivity {number(own)}", True, x(fp), y(own))
-        for entry, (rates, own) in mask_points(standings.complete, arm.types).items()
-        if not math.isnan(own) and (fp := fmean(rates.values())) >= 0
+        for entry, (fp, own) in (masks or {}).items()
     ]
-    ticks = _ticks(x, 0, 0.01, 0.05, 0.2, 0.5, 1), _ticks(y, 0, 0.25, 0.5, 0.75, 1)
-    return Plot(
-        "At every threshold, for the leading score maps.",
-        "FP on all slides",
-        "Mean sensitivity",
-        *ticks,
-        _apart(marks),
-        lines,
-    )
+    even = 0, 0.25, 0.5, 0.75, 1
+    ticks = _ticks(x, *(even if masks is None else (0, 0.01, 0.05, 0.2, 0.5, 1))), _ticks(y, *even)
+    return Plot(title, across, up, *ticks, _apart(marks), lines, diagonal=masks is None)

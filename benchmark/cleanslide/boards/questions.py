@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cleanslide.boards.table import UNDEFINED, Table
 from cleanslide.metrics.result import Result
-from cleanslide.verdicts.study import Published
+from cleanslide.verdicts.design import Published
 from cleanslide.verdicts.verdict import Tested, Verdict
 
 

@@ -12,7 +12,8 @@ from cleanslide.boards.standings import Standings
 from cleanslide.boards.table import UNDEFINED, Table
 from cleanslide.boards.worst import Overlays, Picture
 from cleanslide.cache.digests import digest, slug
-from cleanslide.verdicts.study import Study
+from cleanslide.metrics.measures import lower_is_better
+from cleanslide.verdicts.tasks import AnyStudy
 from cleanslide.verdicts.verdict import Verdict
 
 ENTRIES = "entries"
@@ -23,7 +24,7 @@ Files = dict[str, bytes | Path]  # By place in the board's folder: content, or a
 def board_pages(
     page: str,
     standings: Standings,
-    study: Study | None,
+    study: AnyStudy | None,
     shown: Mapping[str, Any],
     verdicts: Sequence[Verdict],
     overlays: Overlays,
@@ -39,15 +40,16 @@ def board_pages(
             tables=tables,
             links=links,
             labels=plots.labels(standings),
-            plots=[plot for plot in (plots.trade_off(standings), plots.curves(standings)) if plot],
+            plots=[plot for plot in standings.view.plots(standings) if plot],
             frame=plots,
+            lower_is_better=lower_is_better,
             verdicts=verdicts,
             pairs=side_by_side(standings, study),
             **shown,
         )
     }
     for entry, link in links.items():
-        worst = [] if entry.gap else [*overlays.worst(entry)]
+        worst = [] if entry.gap else [*standings.view.worst(entry, overlays)]
         pictures = {each.picture: _copy_name(each.picture, entry) for each in worst if each.picture}
         files |= {f"{ENTRIES}/{name}": picture.file for picture, name in pictures.items()}
         files[link] = render(
@@ -55,7 +57,8 @@ def board_pages(
             entry=entry,
             rank=standings.ranks.get(entry),
             tables=tables,
-            facts=[*_facts(entry)],
+            facts=[*_facts(entry, standings.view.facts(entry))],
+            key=standings.view.picture_key,
             worst=worst,
             pictures=pictures,
             board=page,
@@ -68,22 +71,20 @@ def _copy_name(picture: Picture, entry: Entry) -> str:
     return f"overlay-{digest(place, entry.first.makings[:2], picture.file.stat().st_size)[:16]}.png"
 
 
-def _facts(entry: Entry) -> Iterator[Table]:
+def _facts(entry: Entry, own: Mapping[str, str]) -> Iterator[Table]:
     first, detector = entry.first, entry.first.detector
     if not entry.gap:
         rows = [[name, tables.figure(each, True), str(each.n)] for name, each in entry.estimates.items()]
         yield Table("Metrics", ["Metric", "Value (95% interval)", "Slides"], rows)
-    pool = first.pool.whole
     about = {
         "Detector": detector.label,
         **{
             name.capitalize(): getattr(detector, name)
             for name in ("version", "licence", "source", "commit", "container")
         },
-        "Training data": ", ".join(detector.training_data) or "none declared",
+        "Training data": tables.declared(entry),
         "Parameters": ", ".join(f"{name} = {value}" for name, value in detector.params.items()),
-        "Pool": tables.pool_name(entry)
-        + (f": {pool.patches} patches, {pool.clear_space:.3f} clear space" if pool else ""),
+        **own,
         "Detector's digest": detector.digest,
         **{f"Weights '{name}'": found for name, found in detector.weights.items()},
         "Data set's digest": first.dataset.digest,

@@ -1,31 +1,29 @@
 """A leaderboard's tables and remarks, which every format shows alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from itertools import groupby
-from statistics import fmean
 
-from cleanslide.boards.entries import CLEAN_FP, RANKED_BY, Entry
+from cleanslide.boards.entries import Entry
 from cleanslide.boards.standings import Rank, Standings
 from cleanslide.boards.table import UNDEFINED, Table, number
-from cleanslide.metrics.curves import mask_point, mean_sensitivity_at
-from cleanslide.metrics.measures import FEW_CASES, Estimate, artifact_types
-from cleanslide.verdicts.study import Published
+from cleanslide.metrics.measures import FEW_CASES, Estimate
+from cleanslide.verdicts.design import Published
 
-HEADLINE = {RANKED_BY: "Sensitivity at 5% FP", CLEAN_FP: "Clean FP", "auroc": "AUROC", "f1": "F1"}
-BY_TYPE = {
-    "sensitivity_at_5pct_fp": "Sensitivity at 5% FP",
-    "sensitivity": "Sensitivity under the threshold rule",
-    "auroc_by_class": "AUROC",
-}
 ORIGINS = {
     "synthetic": "These slides are synthetic. The figures do not show how a detector does on real tissue.",
     "injected": "The artifacts on these slides are injected, not real.",
 }
-HOW_RANKED = (
-    "Ranked by sensitivity at 5% false positives, averaged over artifact types. Clean FP, the paper's endpoint, is the "
-    "share of the entropy region that the threshold rule flags on clean slides: lower is better. Brackets hold 95% "
-    "intervals from resampling cases. Rows are tied when the paired resamples cannot tell them apart."
+_INTERVALS = (
+    "Brackets hold 95% intervals from resampling cases. Rows are tied when the paired resamples cannot tell them apart."
 )
+
+
+def how_ranked(standings: Standings) -> str:
+    return f"{standings.view.how_ranked} {_INTERVALS}"
+
+
+def declared(entry: Entry) -> str:
+    return ", ".join(entry.first.detector.training_data) or "none declared"
 
 
 def between(low: float | None, high: float | None) -> str:
@@ -52,91 +50,45 @@ def ties(rank: Rank | None) -> str:
 
 
 def headline(standings: Standings, in_full: bool = True) -> Table:
-    rows = []
+    rows, metrics = [], standings.view.headline
     for entry in standings.entries:
         rank = standings.ranks.get(entry)
         place = str(rank.place) + (f" ({rank_interval(rank)})" if rank_interval(rank) else "") if rank else UNDEFINED
-        figures = [UNDEFINED if entry.gap else figure(entry.estimates[name], in_full) for name in HEADLINE]
+        figures = [UNDEFINED if entry.gap else figure(entry.estimates[name], in_full) for name in metrics]
         rows.append([place, entry.name, *figures, ties(rank) or UNDEFINED, *([", ".join(entry.status)] * in_full)])
-    header = ["Rank", "Arm", *HEADLINE.values(), "Tied with", *(["Status"] * in_full)]
-    return Table(f"Results on {standings.first.dataset.label}", header, rows, HOW_RANKED)
+    header = ["Rank", "Arm", *metrics.values(), "Tied with", *(["Status"] * in_full)]
+    return Table(f"Results on {standings.title}", header, rows, how_ranked(standings))
 
 
 def details(standings: Standings) -> list[Table]:
-    types, entries = artifact_types(standings.first.slides), standings.complete
-    tables = [_seeds(entries), _at_masks(entries, types)]
-    for metric, title in BY_TYPE.items() if types else ():
-        rows = [[each.name, *(number(each.value(f"{metric}.{name}")) for name in types)] for each in entries]
-        tables.append(Table(title, ["Arm", *types], rows))
-    return [table for table in (*tables, _makings(standings.entries)) if table.rows]
+    return [table for table in (_seeds(standings), *standings.view.details(standings)) if table.rows]
 
 
-def _seeds(entries: Sequence[Entry]) -> Table:
+def _seeds(standings: Standings) -> Table:
+    metrics = standings.view.headline
     rows = [
-        [each.name, each.seeds, *(between(*each.spread(name) or (None, None)) or UNDEFINED for name in HEADLINE)]
-        for each in entries
+        [each.name, each.seeds, *(between(*each.spread(name) or (None, None)) or UNDEFINED for name in metrics)]
+        for each in standings.complete
         if len(each.stored) > 1
     ]
-    return Table("Spread over seeds", ["Arm", "Seeds", *HEADLINE.values()], rows, "Other tables give the seeds' mean.")
+    return Table("Spread over seeds", ["Arm", "Seeds", *metrics.values()], rows, "Other tables give the seeds' mean.")
 
 
-def mask_points(entries: Sequence[Entry], types: Sequence[str]) -> dict[Entry, tuple[dict[str, float], float]]:
-    points = {each: [mask_point(s.result.slides, types) for s in each.stored] for each in entries if each.is_mask}
-    return {
-        each: ({fold: fmean(rates[fold] for rates, _ in seeds) for fold in seeds[0][0]}, fmean(s for _, s in seeds))
-        for each, seeds in points.items()
-        if all(rates and rates.keys() == seeds[0][0].keys() for rates, _ in seeds)
-    }
-
-
-def sensitivity_at(entry: Entry, rates: dict[str, float], types: Sequence[str]) -> float:
-    return fmean(mean_sensitivity_at(rates, curves, types) for curves in entry.curves)
-
-
-def _at_masks(entries: Sequence[Entry], types: Sequence[str]) -> Table:
-    points = mask_points(entries, types)
-    rows = [
-        ["Its FP", *(number(fmean(rates.values())) for rates, _ in points.values())],
-        ["Its own sensitivity", *(number(own) for _, own in points.values())],
-        *(
-            [each.name, *(number(sensitivity_at(each, rates, types)) for rates, _ in points.values())]
-            for each in entries
-            if points and not each.is_mask
-        ),
-    ]
-    note = "A mask has one operating point. Each score map is cut to that mask's FP on all slides, fold by fold."
-    return Table(
-        "Sensitivity at each mask's FP", ["Mask", *(each.name for each in points)], rows if points else [], note
+def published_table(published: Published | None, part: Mapping[str, object] | None = None) -> Table | None:
+    """With `part`, a result's traits, only the rows of its experiment."""
+    results = (
+        [r for r in published.results if part is None or r.experiment == part.get("experiment")] if published else []
     )
-
-
-def pool_name(entry: Entry) -> str:
-    how = {"colour": " (ink by colour)", "reviewed": " (ink reviewed)", None: ""}
-    return entry.first.pool.name + how[entry.first.pool.ink]
-
-
-def _makings(entries: Sequence[Entry]) -> Table:
-    rows = []
-    for entry in entries:
-        whole, detector = entry.first.pool.whole, entry.first.detector
-        pool = [str(whole.patches), number(whole.clear_space)] if whole else [UNDEFINED] * 2
-        declared = ", ".join(detector.training_data) or "none declared"
-        rows.append([entry.name, entry.seeds or UNDEFINED, detector.label, pool_name(entry), *pool, declared])
-    header = ["Arm", "Seeds", "Detector", "Pool", "Patches", "Clear space", "Training data"]
-    return Table("Detectors and pools", header, rows)
-
-
-def published_table(published: Published | None) -> Table | None:
-    if not published or not published.results:
+    if not published or not results:
         return None
-    metrics = list(dict.fromkeys(name for result in published.results for name in result.metrics))
+    metrics = list(dict.fromkeys(name for result in results for name in result.metrics))
     rows = [
         [
-            each.arm,
+            each.arm + (f", experiment {each.experiment}" if each.experiment else ""),
             UNDEFINED if each.seed is None else str(each.seed),
             *(f"{each.metrics.get(name, UNDEFINED)}" for name in metrics),
         ]
-        for each in published.results
+        for each in results
     ]
     note = f"From {published.source}. These figures were not made by cleanslide, and have no rank."
     return Table("Published, and not reproduced", ["Arm", "Seed", *metrics], rows, note)
@@ -144,12 +96,8 @@ def published_table(published: Published | None) -> Table | None:
 
 def terms(standings: Standings) -> str:
     first = standings.first
-    fit_on = next((each.first.pool.dataset for each in standings.entries if each.first.pool.dataset), None)
-    design = f"Fitted on {fit_on.label}" if fit_on else f"Folds: {len({slide.fold for slide in first.slides})}"
-    return (
-        f"Slides: {len(first.slides)}. Clean slides: {sum(slide.clean for slide in first.slides)}. {design}. "
-        f"Data set {first.dataset.digest[:12]}, protocol {first.protocol.digest[:12]}."
-    )
+    digests = f"Data set {first.dataset.digest[:12]}, protocol {first.protocol.digest[:12]}."
+    return f"{standings.view.design(standings)} {digests}"
 
 
 def remarks(standings: Standings) -> list[str]:
@@ -166,14 +114,16 @@ def remarks(standings: Standings) -> list[str]:
             found.append(f"{entry.name} is incomplete, and has no rank: {entry.gap}")
         elif entry.is_mask:
             found.append(f"{entry.name} is a mask, with one operating point, and has no rank among score maps.")
+        if entry.fixed_seeds:
+            found.append(f"{entry.name} has the seeds {entry.seeds}, and the study fixes {entry.fixed_seeds}.")
         if entry.overlap:
             found.append(f"{entry.name} is development tier: it was trained on {', '.join(entry.overlap)}.")
-    return found
+    return found + standings.notes
 
 
 def _too_few(standings: Standings) -> list[str]:
     few = []
-    for metric, what in ((CLEAN_FP, "clean FP"), (RANKED_BY, "sensitivity and ranks")):
+    for metric, what in standings.view.counted.items():
         cases = max((entry.resampled(metric).cases for entry in standings.complete[:1]), default=0)
         few += [f"{what}, n = {cases}"] if 0 < cases < FEW_CASES else []
     return [f"With under {FEW_CASES} cases, intervals are too narrow to mean 95%: {'; '.join(few)}."] if few else []

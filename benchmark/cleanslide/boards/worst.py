@@ -1,17 +1,15 @@
 """An entry's worst slides, and its own panel in the pictures that its run saved of them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from cleanslide.boards.entries import Entry
-from cleanslide.counts.records import SlideCounts
-from cleanslide.metrics.measures import clean_fp_counts
-from cleanslide.protocol import PRIMARY_REGION, SENSITIVITY_REGION, UNANNOTATED
 
 PANELS_KEY = "cleanslide"  # In an overlay's PNG text: where each arm's panel is, and how many cells it flags.
 _EACH = 3
@@ -39,36 +37,25 @@ class Overlays:
     def __init__(self) -> None:
         self._files, self._panels = cache(_pictures_in), cache(_panels_of)
 
-    def worst(self, entry: Entry) -> Iterator[Failing]:
-        """The clean slides with the most false positives, and the others with the most annotation missed."""
-        slides = entry.first.slides
-        false = zip(slides, *clean_fp_counts(slides, PRIMARY_REGION), strict=True)
-        for shares, what in (
-            ([(part / whole, slide) for slide, part, whole in false if part], "of its clean tissue is flagged"),
-            ([(share, slide) for slide in slides if (share := _missed(slide))], "of its annotation is missed"),
-        ):
-            for share, slide in sorted(shares, key=lambda pair: (-pair[0], pair[1].name))[:_EACH]:
-                yield Failing(slide.name, f"{share:.1%} {what}", self._picture(entry, slide))
-
-    def _picture(self, entry: Entry, slide: SlideCounts) -> Picture | None:
-        for file in self._files(entry.stored[0].folder / "overlays").get(slide.name, ()):
+    def picture(self, entry: Entry, slide: str, panel: str, flagged: Collection[int]) -> Picture | None:
+        """One from another run of the arm shows other flags, and is told by their number."""
+        for file in self._files(entry.stored[0].folder / "overlays").get(slide, ()):
             size, panels = self._panels(file)
-            # A picture from another run of the arm shows other flags.
-            flagged = {
-                sum(s.regions[PRIMARY_REGION].flagged.values())
-                for each in entry.stored
-                for s in each.result.slides
-                if s.name == slide.name
-            }
-            if (own := panels.get(entry.first.arm)) and own[1] in flagged:
+            if (own := panels.get(panel)) and own[1] in flagged:
                 return Picture(file, size, (panels[""][0], own[0]))
         return None
 
 
-def _missed(slide: SlideCounts) -> float:
-    region = slide.regions[SENSITIVITY_REGION]
-    marked = region.total - region.cells.get(UNANNOTATED, 0)
-    return 1 - (sum(region.flagged.values()) - region.false_positives) / marked if marked and not slide.clean else 0
+def the_worst(shares: Mapping[str, Mapping[str, float]]) -> Iterator[tuple[str, str]]:
+    """Slides and reasons, from each slide's share of each kind of fault."""
+    for what, by_slide in shares.items():
+        faulty = sorted((name for name in by_slide if by_slide[name] > 0), key=lambda name: (-by_slide[name], name))
+        yield from ((name, f"{by_slide[name]:.1%} {what}") for name in faulty[:_EACH])
+
+
+def save_with_panels(sheet: Image.Image, panels: Mapping[str, list[int]], file: Path) -> None:
+    (text := PngInfo()).add_text(PANELS_KEY, json.dumps(panels))
+    sheet.save(file, compress_level=3, pnginfo=text)
 
 
 def _pictures_in(folder: Path) -> dict[str, list[Path]]:

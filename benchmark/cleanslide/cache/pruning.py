@@ -16,6 +16,7 @@ UNUSED_DAYS = 30
 
 PARTS = {
     DOWNLOADS: ("Fetched data sets", [DOWNLOADS]),
+    "extracted": ("The tumour track's patches", ["extracted"]),
     "weights": ("Weights from a URL", ["weights"]),
     "images": ("Container images", ["images"]),
     "phantom": ("Generated slides", ["phantom"]),
@@ -27,7 +28,7 @@ PARTS = {
     "counts": ("Counts and overlays", ["counts", "overlays"]),
     "other": ("Digests, logs and scratch", ["digests", "code", "abilities", "sizes", "slurm", "verifying", "."]),
 }
-_NEED_THE_NETWORK = (DOWNLOADS, "weights", "images")
+_NEED_THE_NETWORK = (DOWNLOADS, "extracted", "weights", "images")
 # The cache may have been put in a folder that has a `models` or `images` of its user's.
 _OURS = re.compile(r"[0-9a-f]{64}(\.\w+)*|[0-9a-f]{32}-.+|cleanslide-[0-9a-f]{12}")
 _TEMPORARY = re.compile(r"temporary-\w{8}")

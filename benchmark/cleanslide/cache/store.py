@@ -184,4 +184,7 @@ class Cache:
             path.touch()
         with path.open("r+b" if alone else "rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
-            yield
+            try:
+                yield
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough if the caller has forked meanwhile.

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import cleanslide
 from cleanslide.cli import arguments as a
+from cleanslide.errors import BadInput
 
 
 def board(
@@ -15,9 +16,12 @@ def board(
     out: Annotated[Path, Option(metavar="DIR", help="Where the tables and the site go.")],
     check: Annotated[bool, Option("--check", help="Write nothing, and fail if the tables there are stale.")] = False,
     study: a.StudyOption = None,
+    verified: Annotated[
+        Path | None, Option(metavar="FILE", help="The maintainers' list.  [default: verified.txt in or beside --out]")
+    ] = None,
 ) -> None:
     """Make Markdown, CSV, LaTeX and a site from results."""
-    made = cleanslide.board(folders, out=out, check=check, study=study)
+    made = cleanslide.board(folders, out=out, check=check, study=study, verified=verified)
     print(made)
     raise typer.Exit(0 if made else 1)
 
@@ -32,8 +36,14 @@ def check(
 ) -> None:
     """Fail if an arm is missing, or worse than the study's tolerance allows."""
     from cleanslide.cli.terminal import print_regression
+    from cleanslide.gate.checking import report_text
 
-    found = cleanslide.check(new, against=against, study=study)
+    try:
+        found = cleanslide.check(new, against=against, study=study)
+    except BadInput as error:
+        if markdown:  # Or an earlier pass would stand.
+            markdown.write_text(report_text("Not checked.", None, error.problems), encoding="utf-8")
+        raise
     print_regression(found)
     if markdown:
         markdown.write_text(found.markdown(), encoding="utf-8")

@@ -46,6 +46,9 @@ def run(
     seeds: Annotated[
         list[int] | None, Option("--seed", metavar="N", help="Repeatable.  [default: the study's, or 42]")
     ] = None,
+    experiments: Annotated[
+        list[int] | None, Option("--experiment", metavar="N", help="Of the tumour track, 1 to 5. Repeatable.")
+    ] = None,
     params: a.Set = None,
     runtime: a.Runtime = None,
     image: a.Image = None,
@@ -64,7 +67,12 @@ def run(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the tasks, what is cached, and the disk needed.")] = False,
 ) -> None:
     """Run a study, or one detector on a study or data set."""
-    arguments = locals() | {"pools": pools or (), "seeds": seeds or (), "params": a.params_of(params)}
+    arguments = locals() | {
+        "pools": pools or (),
+        "seeds": seeds or (),
+        "experiments": experiments or (),
+        "params": a.params_of(params),
+    }
     if arguments.pop("dry_run"):
         from cleanslide.cli.terminal import print_forecast
 
@@ -129,12 +137,15 @@ def analyse(
 
 
 @app.command()
-def new(name: Annotated[str, Argument(metavar="NAME", help="The folder to make.")]) -> None:
+def new(
+    name: Annotated[str, Argument(metavar="NAME", help="The folder to make.")],
+    task: Annotated[str, Option(metavar="artifact|tumor", help="The track.")] = "artifact",
+) -> None:
     """Write a working detector to start from."""
-    folder = cleanslide.new(name)
-    word = shlex.quote(str(folder))
+    folder = cleanslide.new(name, task=task)
+    word, study = shlex.quote(str(folder)), "tumor-phantom" if task == "tumor" else "phantom"
     print(f"Wrote {folder}. Edit its detector.py, and then:")
-    print(f"  cleanslide validate {word}\n  cleanslide run phantom --detector {word} --out out")
+    print(f"  cleanslide validate {word}\n  cleanslide run {study} --detector {word} --out out")
 
 
 @app.command()

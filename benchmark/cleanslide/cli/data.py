@@ -24,6 +24,9 @@ def fetch(
         Path | None, Option("--from", metavar="DIR", help="Link to the files in this folder, and download nothing.")
     ] = None,
     only: Annotated[list[str] | None, Option(metavar="PART", help="Such as slides or annotations. Repeatable.")] = None,
+    extract: Annotated[
+        str | None, Option(metavar="STUDY", help="Take this tumour study's patches from each slide, and delete it.")
+    ] = None,
     yes: Annotated[bool, Option("--yes", help="Do not ask. A script is never asked.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show licences and sizes, and stop.")] = False,
 ) -> None:
@@ -37,7 +40,12 @@ def fetch(
 
     if source and dry_run:
         raise BadInput("--dry-run shows what would be downloaded, and --from downloads nothing. Give one.")
-    print(a.with_progress(cleanslide.fetch, {"dataset": dataset, "source": source, "only": only or (), "agree": agree}))
+    print(
+        a.with_progress(
+            cleanslide.fetch,
+            {"dataset": dataset, "source": source, "only": only or (), "extract": extract, "agree": agree},
+        )
+    )
 
 
 def inspect(
@@ -105,7 +113,9 @@ def cache(
     ] = None,
     parts: Annotated[
         list[str] | None,
-        Option("--part", metavar="PART", help="Repeatable.  [default: all but downloads, weights and images]"),
+        Option(
+            "--part", metavar="PART", help="Repeatable.  [default: all but downloads, extracted, weights and images]"
+        ),
     ] = None,
 ) -> None:
     """Show what the cache holds, or prune it."""

@@ -64,7 +64,8 @@ def print_report(report: "Report") -> None:
     named = [verdict for verdict in report.verdicts if verdict.name]
     floors = dict.fromkeys(verdict.seed_floor.text for verdict in named[:1])  # The verdicts' page has each one's.
     cautions = dict.fromkeys(caution for verdict in named for caution in verdict.cautions)
-    _print_notes([*floors, *cautions, *(note for each in report.standings for note in remarks(each)), *report.notes])
+    said = dict.fromkeys(note for each in report.standings for note in remarks(each))
+    _print_notes([*floors, *cautions, *said, *report.notes])
     for what, path in report.written.items():
         print(f"{what.capitalize()}: {path}")
 

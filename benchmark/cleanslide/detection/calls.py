@@ -72,6 +72,19 @@ def compare_fits(process: Process, folders: list[str], windows: Arrays, seeds: l
     return errors, differences
 
 
+def _check_finite(process: Process, scores: np.ndarray) -> None:
+    if not (np.abs(scores, dtype=np.float64) < _LARGEST).all():
+        raise process.failure("returned NaN or infinite scores", NotFinite)
+
+
+def classify(process: Process, patches: Arrays, seeds: list[int]) -> np.ndarray:
+    out = _array(process, process.call("score", patches, seeds=seeds), "score")
+    if out.shape not in ((len(seeds),), (len(seeds), 1)):
+        raise process.failure(f"returned shape {out.shape} from score. It must be ({len(seeds)},)", WrongShape)
+    _check_finite(process, out)
+    return out.ravel()
+
+
 def score(process: Process, windows: Arrays, seeds: list[int]) -> np.ndarray:
     out = _array(process, process.call("score", windows, seeds=seeds), "score")
     if out.ndim != 3 or len(out) != len(seeds) or not out.size or any(WINDOW_CELLS % side for side in out.shape[1:]):
@@ -80,8 +93,7 @@ def score(process: Process, windows: Arrays, seeds: list[int]) -> np.ndarray:
             f"It must be ({len(seeds)}, h, w), where h and w divide {WINDOW_CELLS}",
             WrongShape,
         )
-    if not (np.abs(out, dtype=np.float64) < _LARGEST).all():
-        raise process.failure("returned NaN or infinite scores", NotFinite)
+    _check_finite(process, out)
     if process.detector.manifest.output == "mask" and not np.isin(out, (0, 1)).all():
         raise process.failure('returned values other than 0 and 1, though its output is "mask"')
     return out

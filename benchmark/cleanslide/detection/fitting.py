@@ -2,13 +2,14 @@
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Generic, Protocol, get_args
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from cleanslide.cache.store import Cache, Draft, Entry, lock
 from cleanslide.detection.calls import Abilities, constructed
@@ -17,7 +18,7 @@ from cleanslide.detection.detector import Detector
 from cleanslide.detection.inputs import Inputs
 from cleanslide.detection.manifest import TileSize
 from cleanslide.detection.order import permutation
-from cleanslide.detection.process import Message, Process, Settings
+from cleanslide.detection.process import Arrays, Message, Process, Settings
 from cleanslide.detection.worker.pool import PIXELS
 from cleanslide.pools.boxes import distinct_tiles
 from cleanslide.pools.pool import Pool
@@ -29,19 +30,44 @@ _MAX_INDICES = 1024
 Ready = tuple[Process, list[dict[str, Any]]]  # With what its fit cost.
 
 
+class Keyed(Protocol):
+    @property
+    def key(self) -> str: ...
+
+
+class Server(Protocol):
+    def given(self) -> Arrays:
+        """What goes with the call of `fit`. All else has to be asked for."""
+
+    def answer(self, request: dict[str, Any]) -> Message: ...
+
+
+Taught = TypeVar("Taught", bound=Keyed, default=Pool)
+
+
 @dataclass(frozen=True)
-class Fit:
+class Fit(Generic[Taught]):
     """One model. A detector with no `fit` has no pool here, and so the same model for every pool and fold."""
 
     detector: Detector
     abilities: Abilities
-    pool: Pool | None
+    pool: Taught | None
     seed: int
     entry: Entry  # Holds the saved model, if the detector saves.
+    server: Callable[[Process, Taught, int, Cache], Server]
 
     @classmethod
-    def of(cls, detector: Detector, abilities: Abilities, pool: Pool | None, seed: int, cache: Cache) -> "Fit":
-        return cls(detector, abilities, pool, seed, cache.entry("models", detector.key, pool and pool.key, seed))
+    def of(
+        cls,
+        detector: Detector,
+        abilities: Abilities,
+        pool: Taught | None,
+        seed: int,
+        cache: Cache,
+        server: Callable[[Process, Any, int, Cache], Server] | None = None,
+    ) -> "Fit[Taught]":
+        entry = cache.entry("models", detector.key, pool and pool.key, seed)
+        return cls(detector, abilities, pool, seed, entry, server or _PoolServer)  # type: ignore[arg-type]
 
     @contextmanager
     def fitted(self, settings: Settings, cache: Cache, save_to: Path | None = None) -> Iterator[Ready]:
@@ -55,10 +81,10 @@ class Fit:
                     folder.mkdir(exist_ok=True)
                 process = running.enter_context(constructed(self.detector, settings, **folders))
                 began, paths = time.perf_counter(), process.place.paths
-                server = _PoolServer(process, self.pool, self.seed, cache)
+                server = self.server(process, self.pool, self.seed, cache)
                 process.call(
                     "fit",
-                    {"weights": server.weights()},
+                    server.given(),
                     server.answer,
                     seed=self.seed,
                     checkpoints=paths["checkpoints"],
@@ -111,8 +137,8 @@ class _PoolServer:
             self._orders[tile_px] = rows[permutation(len(rows), self._secret)]
         return self._orders[tile_px]
 
-    def weights(self) -> np.ndarray:
-        return np.array([share.weight for share in self._pool.shares])[self._places(WINDOW_PX)[:, 0]]
+    def given(self) -> Arrays:
+        return {"weights": np.array([share.weight for share in self._pool.shares])[self._places(WINDOW_PX)[:, 0]]}
 
     def answer(self, request: dict[str, Any]) -> Message:
         which = request.get("tiles")
@@ -125,14 +151,25 @@ class _PoolServer:
             return {"error": f"pool.tiles takes one of {[*sizes][1:]}, not {which!r}"}, {}
         rows = self._places(sizes[which])
         step = min(_MAX_INDICES, _PATCHES_A_MESSAGE * (WINDOW_PX // sizes[which]) ** 2)
-        if request.get("op") == "count":
-            return {"length": len(rows), "step": step}, {}
-        indices = request.get("indices")
-        if not (
-            isinstance(indices, list)
-            and 0 < len(indices) <= step
-            and all(type(index) is int and 0 <= index < len(rows) for index in indices)
-        ):
-            raise self._process.failure("asked for something that is not in the pool")
-        places = [(self._pool.shares[share].slide, (x, y)) for share, x, y in rows[indices].tolist()]
-        return {}, self._inputs.windows(places) if which is None else {PIXELS: self._inputs.tiles(which, places)}
+
+        def fetch(indices: list[int]) -> Arrays:
+            places = [(self._pool.shares[share].slide, (x, y)) for share, x, y in rows[indices].tolist()]
+            return self._inputs.windows(places) if which is None else {PIXELS: self._inputs.tiles(which, places)}
+
+        return served(self._process, request, len(rows), step, fetch)
+
+
+def served(
+    process: Process, request: dict[str, Any], length: int, step: int, fetch: Callable[[list[int]], Arrays]
+) -> Message:
+    """Answers for a sequence of `length` items, of which `step` may be asked for at once."""
+    if request.get("op") == "count":
+        return {"length": length, "step": step}, {}
+    indices = request.get("indices")
+    if not (
+        isinstance(indices, list)
+        and 0 < len(indices) <= step
+        and all(type(index) is int and 0 <= index < length for index in indices)
+    ):
+        raise process.failure("asked for something that is not in the pool")
+    return {}, fetch(indices)

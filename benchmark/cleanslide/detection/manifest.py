@@ -1,10 +1,11 @@
 """detector.toml: what a submission says about itself."""
 
+from itertools import chain
 from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, StringConstraints, model_validator
 
-from cleanslide.protocol import Output
+from cleanslide.protocol import Output, TaskName
 from cleanslide.userfiles import Name, Strict
 
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -13,7 +14,7 @@ TileSize = Literal[32, 64, 128, 256, 512, 1024]
 
 
 class Encoder(Strict):
-    tile: TileSize
+    tile: TileSize = 256  # An artifact detector must state it. A classifier's encoders take whole patches.
     use: Literal["fit", "score", "both"] = Field("both", alias="for")
 
 
@@ -57,6 +58,7 @@ class TimeLimits(Strict):
 
 class Manifest(Strict):
     name: Name
+    task: TaskName = "artifact"
     description: str = ""
     version: str | None = None
     licence: str | None = None
@@ -75,3 +77,12 @@ class Manifest(Strict):
     weights: dict[Identifier, Weights] = {}
     encoders: dict[Identifier, Encoder] = {}
     time_limits: TimeLimits = Field(default_factory=TimeLimits)
+
+    @model_validator(mode="after")
+    def _suits_its_task(self) -> Self:
+        for name, encoder in chain(self.encoders.items(), *(each.encoders.items() for each in self.presets.values())):
+            if ("tile" in encoder.model_fields_set) != (self.task == "artifact"):
+                raise ValueError(f"encoders.{name}: 'tile' is needed for the task 'artifact', and for no other")
+        if self.task == "tumor" and self.output != "scores":
+            raise ValueError("a classifier's output is 'scores'")
+        return self

@@ -12,8 +12,10 @@ from rich.filesize import decimal
 from cleanslide.cache.store import DOWNLOADS, MARKER, Cache, lock
 from cleanslide.errors import BadInput, Problems, TaskFailed, some
 from cleanslide.fetching.adoption import adopt
-from cleanslide.fetching.hosts import ARCHIVES, HOSTS, Stock
+from cleanslide.fetching.extracting import Extractor
+from cleanslide.fetching.hosts import ARCHIVES, HOSTS
 from cleanslide.fetching.part import Part
+from cleanslide.fetching.stock import Stock
 from cleanslide.fetching.transfer import FetchFailed, Unreachable
 from cleanslide.runs.disk import check_free
 from cleanslide.runs.output import prove_writable
@@ -56,12 +58,14 @@ def fetch(
     *,
     source: str | Path | None = None,
     only: Sequence[str] = (),
+    extract: str | Path | None = None,
     agree: Callable[[Terms], bool] | None = None,
     cache: str | Path | None = None,
     progress: Progress | None = None,
 ) -> Fetched:
     """Downloads what is missing, once `agree` has seen the terms; or with `source`, links to that folder's files.
 
+    With `extract`, a tumour study, each slide is deleted once that study's patches have been taken from it.
     Raises `TaskFailed` if a file cannot be had, after the others have been fetched.
     """
     store, problems, report = Cache.open(cache), Problems(), progress or (lambda *_: None)
@@ -73,6 +77,10 @@ def fetch(
     if unknown := set(only) - downloads.keys():
         raise BadInput(f"--only {min(unknown)}: the parts of {listing.name} are {', '.join(downloads)}.")
     parts = [Part(name, each, listing, store) for name, each in downloads.items() if name in only or not only]
+    if extract and (source or only):
+        raise BadInput("--extract downloads all that is missing. Give it without --from and --only.")
+    extractor = Extractor(extract, listing, store) if extract else None
+    parts.sort(key=lambda part: bool(extractor) and part.download.column == "slide")  # Patches need the annotations.
     prove_writable(listing.home)
     failures, downloaded, adopted, unchecked = list[str](), 0, 0, list[str]()
     with store.in_use(), lock(store.entry(DOWNLOADS, str(listing.home.resolve())).path), _recording(listing):
@@ -80,10 +88,16 @@ def fetch(
         if source is not None:
             adopted, unchecked = adopt(home_expanded(source), parts, report, problems)
             problems.raise_any()
-        elif (arrived := _download(listing, parts, agree or (lambda _: True), report, failures)) is None:
+        elif (arrived := _download(listing, parts, agree or (lambda _: True), report, failures, extractor)) is None:
             return Fetched(listing.home, 0, 0, not shortfall(listing))
         else:
             downloaded = arrived
+    if extractor:
+        if failures or extractor.lacking():
+            raise TaskFailed(
+                "\n".join([*failures, "What was extracted is kept, and the same command goes on from there."])
+            )
+        return Fetched(listing.home, downloaded, 0, True, [f"Only the patches of {extract} were kept of new slides."])
     gap = shortfall(find_listing(dataset, Path(), store, problems))
     notes = [
         f"{part.name}: not there: {some([path.name for path in gone])}." for part in parts if (gone := part.missing())
@@ -134,13 +148,19 @@ def _check_present(parts: Sequence[Part]) -> None:
 
 
 def _download(
-    listing: Listing, parts: Sequence[Part], agree: Callable[[Terms], bool], progress: Progress, failures: list[str]
+    listing: Listing,
+    parts: Sequence[Part],
+    agree: Callable[[Terms], bool],
+    progress: Progress,
+    failures: list[str],
+    extractor: Extractor | None,
 ) -> int | None:
     """How many files arrived, or None if the terms were declined."""
     stocks, lines = {}, []
     for part in parts:
         try:
-            stocks[part.name] = HOSTS[part.download.host](part)
+            ask = extractor.stock if extractor and part.download.column == "slide" else HOSTS[part.download.host]
+            stocks[part.name] = ask(part)
         except (FetchFailed, KeyError, TypeError) as error:
             failures.append(f"{part.name}: {_cause(error)}.")
         lines.append(_line(part, stocks.get(part.name)))
@@ -150,7 +170,8 @@ def _download(
         return None
     begun = [file for pattern in ("*/.*.partial", f"{ARCHIVES}/*/*") for file in listing.home.glob(pattern)]
     needed = terms.bytes + sum(each.unpacked_size for each in parcels) - sum(file.stat().st_size for file in begun)
-    check_free(listing.home, needed, "Make room, or set CLEANSLIDE_CACHE to a larger disk.")
+    passing = sorted(each.size or 0 for each in parcels if each.passing)
+    check_free(listing.home, needed - sum(passing[:-1]), "Make room, or set CLEANSLIDE_CACHE to a larger disk.")
     return sum(_take(name, stock, progress, failures) for name, stock in stocks.items())
 
 

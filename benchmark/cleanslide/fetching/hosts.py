@@ -5,7 +5,6 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path, PurePath
@@ -14,7 +13,9 @@ from typing import Any
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import write_atomically
 from cleanslide.fetching.archives import is_archive, unpack
+from cleanslide.fetching.bucket import s3
 from cleanslide.fetching.part import Part
+from cleanslide.fetching.stock import Parcel, Stock
 from cleanslide.fetching.transfer import (
     TIMEOUT_S,
     Advance,
@@ -30,22 +31,6 @@ from cleanslide.fetching.transfer import (
 from cleanslide.slides.listing import shortfall
 
 ARCHIVES = ".archives"
-
-
-@dataclass(frozen=True)
-class Parcel:
-    """One download."""
-
-    name: str
-    size: int | None
-    get: Callable[[Advance], object]
-    unpacked_size: int = 0  # An archive lies beside its contents for a while.
-
-
-@dataclass(frozen=True)
-class Stock:
-    parcels: list[Parcel]  # Those that are still needed.
-    licence: str | None = None  # As the host states it.
 
 
 def gdc(part: Part) -> Stock:
@@ -197,4 +182,4 @@ def _still_there(receipt: Path, part: Part) -> bool:
     return receipt.exists() and all((part.listing.home / name).is_file() for name in json.loads(receipt.read_bytes()))
 
 
-HOSTS: dict[str, Callable[[Part], Stock]] = {"gdc": gdc, "drive": drive, "kaggle": kaggle, "zenodo": zenodo}
+HOSTS: dict[str, Callable[[Part], Stock]] = {"gdc": gdc, "drive": drive, "kaggle": kaggle, "zenodo": zenodo, "s3": s3}

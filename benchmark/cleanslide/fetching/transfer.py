@@ -87,13 +87,17 @@ def patiently(
         raise Unreachable(f"no whole answer from {host} in {TRIES} tries ({type(error).__name__})") from None
 
 
-def get_json(url: str, **query: str) -> Any:
+def get(url: str, read: Callable[[requests.Response], Any] = lambda response: response, /, **query: str) -> Any:
     def ask() -> Any:
         response = requests.get(url, query, timeout=TIMEOUT_S)
         response.raise_for_status()
-        return response.json()
+        return read(response)
 
     return patiently(ask)
+
+
+def get_json(url: str, **query: str) -> Any:
+    return get(url, requests.Response.json, **query)
 
 
 def download(url: Callable[[], str], target: Path, expected: Expected, advance: Advance) -> None:

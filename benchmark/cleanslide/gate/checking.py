@@ -1,6 +1,6 @@
 """Holds new results to old ones."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,15 +10,16 @@ from cleanslide.boards.collection import result_files, study_in
 from cleanslide.boards.markdown import bullets, document, escape, table_text
 from cleanslide.boards.table import UNDEFINED, Table, number
 from cleanslide.errors import BadInput, Problems
-from cleanslide.gate.movement import moved_most
-from cleanslide.metrics.files import read_result
-from cleanslide.metrics.result import Result
+from cleanslide.gate.movement import VISIBLE, moved_most
+from cleanslide.metrics.envelope import same_slides
+from cleanslide.metrics.files import AnyResult, read_result
+from cleanslide.metrics.measures import lower_is_better
 from cleanslide.metrics.soundness import recounted
-from cleanslide.verdicts.arm import roster_of, slides_of
-from cleanslide.verdicts.study import DEFAULT_TOLERANCES, read_study
+from cleanslide.verdicts.design import DEFAULT_TOLERANCES
+from cleanslide.verdicts.tasks import read_any_study
 
-_VISIBLE = 5e-4  # A smaller change would not show in three places.
 _SLACK = 1e-9
+_NOTABLE = 0.01
 
 State = Literal["worse", "missing", "incomplete", "undefined", "better", "within"]
 _FAILING: tuple[State, ...] = ("missing", "incomplete", "undefined", "worse")
@@ -55,7 +56,7 @@ class Regression:
         failing = {(change.arm, change.seed) for change in self.changes if change.state in _FAILING}
         if failing:
             return f"Failed: {len(failing)} of {self.compared} results are missing, or worse beyond the tolerance."
-        moved = "are within the tolerance, or better" if self.changes else "are unchanged"
+        moved = "are within the tolerance, or better" if self.changes else "are unchanged in the metrics that are held"
         return f"Passed: all {self.compared} results {moved}."
 
     def table(self) -> Table:
@@ -73,15 +74,23 @@ class Regression:
 
     def markdown(self) -> str:
         table = table_text(self.table()) if self.changes else None
-        return document("### cleanslide check", f"**{escape(self.summary)}**", table, bullets(self.notes)).decode()
+        return report_text(self.summary, table, self.notes)
+
+
+def report_text(summary: str, table: str | None, notes: Sequence[str]) -> str:
+    return document("### cleanslide check", f"**{escape(summary)}**", table, bullets(notes)).decode()
 
 
 def check(new: str | Path, *, against: str | Path, study: str | Path | None = None) -> Regression:
-    """The tolerances are `study`'s or else those of the old results' study, which a change cannot loosen."""
+    """The tolerances are `study`'s, or else those of the old results' study."""
     problems = Problems()
     before, after = _results(Path(against), problems), _results(Path(new), problems)
     with problems.gather():
-        found = read_study(study) if study else study_in(Path(against))
+        earlier, later = study_in(Path(against)), study_in(Path(new))
+        found = read_any_study(study) if study else earlier
+        if earlier and later:  # In a folder that is used again, the results of an arm that has gone are still there.
+            was, now = ({(arm, s) for arm, seeds in each.trials().items() for s in seeds} for each in (earlier, later))
+            after = {key: each for key, each in after.items() if key not in was - now}
     if not before and not problems.found:
         problems.add(f"{against}: has no results to check against.")
     if Path(new).resolve() == Path(against).resolve():
@@ -91,7 +100,7 @@ def check(new: str | Path, *, against: str | Path, study: str | Path | None = No
         for what, same in (
             ("data", old.dataset.digest == result.dataset.digest),
             ("protocol or folds", old.protocol.digest == result.protocol.digest),
-            ("slides or labels", result.gap() or old.gap() or roster_of(old) == roster_of(result)),
+            ("slides, labels or regions", result.gap() or old.gap() or same_slides(old, result)),
         ):
             if not same:
                 problems.add(
@@ -109,15 +118,18 @@ def check(new: str | Path, *, against: str | Path, study: str | Path | None = No
         each for key, (old, _) in before.items() for each in _changes(old, after.get(key, [None])[0], tolerances)
     ]
     notes = [f"Tolerances: {f'study {found.record.name}' if stated and found and found.record else 'the defaults'}."]
+    moved = {name for key in before.keys() & after.keys() for name in _moved(before[key][0], after[key][0])}
+    if loose := sorted(name for name in moved if not any(fnmatchcase(name, pattern) for pattern in tolerances)):
+        notes.append(f"Moved by over {_NOTABLE}, but held by no tolerance: {', '.join(loose)}.")
     if added := sorted({arm for arm, _ in after.keys() - before.keys()}):
         notes.append(f"New, and so not checked: {', '.join(added)}.")
     return Regression(sorted(changes, key=lambda change: change.state not in _FAILING), len(before), notes)
 
 
-def _results(folder: Path, problems: Problems) -> dict[Key, tuple[Result, Path]]:
+def _results(folder: Path, problems: Problems) -> dict[Key, tuple[AnyResult, Path]]:
     if not folder.is_dir():
         problems.add(f"{folder}: not a folder. Give the folder that a run wrote to.")
-    found: dict[Key, tuple[Result, Path]] = {}
+    found: dict[Key, tuple[AnyResult, Path]] = {}
     for file in result_files(folder):
         with problems.gather():
             recounted(result := read_result(file), file, intervals=False)
@@ -126,7 +138,12 @@ def _results(folder: Path, problems: Problems) -> dict[Key, tuple[Result, Path]]
     return found
 
 
-def _changes(old: Result, new: Result | None, tolerances: Mapping[str, float]) -> Iterator[Change]:
+def _moved(old: AnyResult, new: AnyResult) -> list[str]:
+    before, after = ({name: each.value or 0 for name, each in side.metrics.by_name().items()} for side in (old, new))
+    return [name for name, value in before.items() if abs(value - after.get(name, 0)) > _NOTABLE]
+
+
+def _changes(old: AnyResult, new: AnyResult | None, tolerances: Mapping[str, float]) -> Iterator[Change]:
     if new is None:
         yield Change(old.arm, old.seed, "missing")
         return
@@ -143,8 +160,8 @@ def _changes(old: Result, new: Result | None, tolerances: Mapping[str, float]) -
         if after is None:
             yield Change(old.arm, old.seed, "undefined", name, before, None, tolerance)
             continue
-        loss = (after - before) * (1 if name.startswith("clean_fp") else -1)
+        loss = (after - before) * (1 if lower_is_better(name) else -1)
         state: State = "worse" if loss > tolerance + _SLACK else "better" if -loss > tolerance + _SLACK else "within"
-        if state != "within" or abs(loss) >= _VISIBLE:
-            slides = moved_most(slides_of(old), slides_of(new), name, after > before)
+        if state != "within" or abs(loss) >= VISIBLE:
+            slides = moved_most(old, new, name, after > before)
             yield Change(old.arm, old.seed, state, name, before, after, tolerance, "; ".join(slides))

@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 
-from cleanslide.counts.records import SlideCounts
+
+class Drawn(Protocol):
+    """A slide, as the bootstrap sees it."""
+
+    @property
+    def case(self) -> str: ...
+
+    @property
+    def clean(self) -> bool: ...
 
 
-def case_weights(slides: Sequence[SlideCounts], resamples: int, seed: int) -> np.ndarray:
+def case_weights(slides: Sequence[Drawn], resamples: int, seed: int) -> np.ndarray:
     """How often each slide is drawn, a row a resample. Cases with a clean slide and the others are drawn apart."""
     return _weights(tuple((slide.case, slide.clean) for slide in slides), resamples, seed)
 

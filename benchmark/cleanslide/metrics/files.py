@@ -4,19 +4,32 @@ import glob
 import json
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from cleanslide.cache.store import write_atomically
 from cleanslide.errors import BadInput, Problems
-from cleanslide.metrics.result import SCHEMA_VERSION, Result
+from cleanslide.metrics.envelope import SCHEMA_VERSION
+from cleanslide.metrics.result import Result
+from cleanslide.metrics.tumor_result import TumorResult
+from cleanslide.protocol import TaskName
 from cleanslide.userfiles import blaming, read_text
 
-Source = str | Path | Result
+AnyResult = Result | TumorResult
+Source = str | Path | AnyResult
+_MODELS: dict[str, type[AnyResult]] = {"artifact": Result, "tumor": TumorResult}
 
 
-def write_result(result: Result, path: Path) -> None:
+def result_schema(task: TaskName = "artifact") -> dict[str, Any]:
+    """The JSON Schema of a result file."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_MODELS[task].model_json_schema()}
+
+
+def write_result(result: AnyResult, path: Path) -> None:
     """Indented, but with a line for each slide and fold, which keeps files short and their diffs readable."""
 
     def section(name: str, value: object) -> str:
+        if name == "thresholds":
+            return json.dumps(value, allow_nan=False)
         if name in ("slides", "folds") and isinstance(value, list):
             return "[\n" + ",\n".join(f"    {json.dumps(item, allow_nan=False)}" for item in value) + "\n  ]"
         return json.dumps(value, indent=2, allow_nan=False).replace("\n", "\n  ")
@@ -25,7 +38,7 @@ def write_result(result: Result, path: Path) -> None:
     write_atomically(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def read_result(path: str | Path) -> Result:
+def read_result(path: str | Path) -> AnyResult:
     try:
         content = json.loads(read_text(Path(path)))
     except ValueError as error:
@@ -35,15 +48,15 @@ def read_result(path: str | Path) -> Result:
     if content["schema_version"] != SCHEMA_VERSION:
         raise BadInput(f"{path}: has format version {content['schema_version']}. Upgrade cleanslide to read it.")
     with blaming(path):
-        return Result.model_validate(content)
+        return _MODELS.get(str(content.get("task")), Result).model_validate(content)
 
 
-def read_results(sources: Source | Iterable[Source]) -> list[Result]:
+def read_results(sources: Source | Iterable[Source]) -> list[AnyResult]:
     """Each source is a result, a file, a run's folder, a pattern with `*`, or several of those joined by commas."""
     problems = Problems()
     results = []
-    for source in [sources] if isinstance(sources, str | Path | Result) else sources:
-        if isinstance(source, Result):
+    for source in [sources] if isinstance(sources, Source) else sources:
+        if isinstance(source, AnyResult):
             results.append(source)
             continue
         with problems.gather():

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from cleanslide.metrics.files import Source, read_results
+from cleanslide.metrics.files import AnyResult, Source, read_results
 from cleanslide.metrics.result import Result
 
 if TYPE_CHECKING:
@@ -17,19 +17,18 @@ def load_results(sources: Source | Iterable[Source]) -> "pd.DataFrame":
     return pd.DataFrame([dict(_columns(result)) for result in read_results(sources)])
 
 
-def _columns(result: Result) -> Iterator[tuple[str, Any]]:
-    whole = result.pool.whole
+def _columns(result: AnyResult) -> Iterator[tuple[str, Any]]:
     yield from {
         "arm": result.arm,
         "detector": result.detector.label,
-        "pool": result.pool.name,
+        **result.traits,
         "seed": result.seed,
         "dataset": result.dataset.name,
         "origin": result.dataset.origin,
         "incomplete": result.incomplete,
-        "pool.patches": whole and whole.patches,
-        "pool.clear_space": whole and whole.clear_space,
     }.items()
+    if isinstance(result, Result):
+        yield from ((f"pool.{name}", getattr(result.pool.whole, name, None)) for name in ("patches", "clear_space"))
     for name, estimate in result.metrics.by_name().items():
         for field, number in estimate:
             yield name if field == "value" else f"{name}.{field}", float("nan") if number is None else number

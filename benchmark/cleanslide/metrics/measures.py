@@ -1,15 +1,15 @@
 """Every metric of the protocol, each with its interval, from slides' counts alone."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
 from cleanslide.counts.records import RegionCounts, SlideCounts
 from cleanslide.metrics import roc
-from cleanslide.metrics.bootstrap import case_weights, interval, mean_of_defined, share
+from cleanslide.metrics.bootstrap import Drawn, case_weights, interval, mean_of_defined, share
 from cleanslide.metrics.curves import fold_curves
 from cleanslide.protocol import OTHER, REGIONS, SENSITIVITY_REGION, UNANNOTATED, Region
 from cleanslide.userfiles import Strict
@@ -30,7 +30,30 @@ class Estimate(Strict):
     n: int = Field(description="The slides that the value rests on.")
 
 
-class Metrics(Strict):
+class MetricSet(Strict):
+    def by_name(self) -> dict[str, Estimate]:
+        """Named as in `auroc` and `clean_fp.entropy`."""
+        flat: dict[str, Estimate] = {}
+        for metric, value in self:
+            flat |= (
+                {f"{metric}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {metric: value}
+            )
+        return flat
+
+    @classmethod
+    def of(cls, found: Mapping[str, "Resampled"]) -> Self:
+        fields: dict[str, Any] = {name: {} for name in cls.model_fields}
+        for name, resampled in found.items():
+            metric, dot, key = name.partition(".")
+            fields[metric] = fields[metric] | {key: resampled.estimate()} if dot else resampled.estimate()
+        return cls(**fields)
+
+
+def lower_is_better(metric: str) -> bool:
+    return metric.startswith(("clean_fp", "gap"))
+
+
+class Metrics(MetricSet):
     clean_fp: dict[Region, Estimate]
     sensitivity: dict[str, Estimate]
     precision: Estimate
@@ -41,15 +64,6 @@ class Metrics(Strict):
     sensitivity_at_1pct_fp: dict[str, Estimate]
     sensitivity_at_5pct_fp: dict[str, Estimate]
     mean_sensitivity_at_5pct_fp: Estimate = Field(description="Averaged over the artifact types.")
-
-    def by_name(self) -> dict[str, Estimate]:
-        """Named as in `auroc` and `clean_fp.entropy`."""
-        flat: dict[str, Estimate] = {}
-        for metric, value in self:
-            flat |= (
-                {f"{metric}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {metric: value}
-            )
-        return flat
 
 
 def artifact_types(slides: Sequence[SlideCounts]) -> list[str]:
@@ -97,7 +111,7 @@ class Resampled:
     cases: int  # and their cases.
 
     @classmethod
-    def of(cls, values: np.ndarray, rests_on: Sequence[SlideCounts]) -> "Resampled":
+    def of(cls, values: np.ndarray, rests_on: Sequence[Drawn]) -> "Resampled":
         return cls(values, len(rests_on), len({slide.case for slide in rests_on}))
 
     @classmethod
@@ -106,6 +120,13 @@ class Resampled:
             return cls(np.full(1 + RESAMPLES, np.nan), 0, 0)
         values = mean_of_defined([part.values for part in parts], len(parts[0].values))
         return cls(values, max(part.slides for part in parts), max(part.cases for part in parts))
+
+    @classmethod
+    def in_turn(cls, seeds: Sequence["Resampled"]) -> "Resampled":
+        """The mean over seeds, with resamples that take the seeds in turn, so that a lucky seed shows as spread."""
+        values = np.array([each.values for each in seeds])
+        columns = np.arange(1, values.shape[1])
+        return cls(np.r_[values[:, 0].mean(), values[columns % len(seeds), columns]], seeds[0].slides, seeds[0].cases)
 
     def estimate(self) -> Estimate:
         if np.isnan(self.values[0]):
@@ -151,8 +172,4 @@ def resample(slides: Sequence[SlideCounts], resamples: int = RESAMPLES) -> dict[
 
 
 def measure(slides: Sequence[SlideCounts]) -> Metrics:
-    fields: dict[str, Any] = {name: {} for name in Metrics.model_fields}
-    for name, resampled in resample(slides).items():
-        metric, dot, key = name.partition(".")
-        fields[metric] = fields[metric] | {key: resampled.estimate()} if dot else resampled.estimate()
-    return Metrics(**fields)
+    return Metrics.of(resample(slides))

@@ -1,56 +1,16 @@
-"""The result file: one arm with one seed."""
+"""The artifact track's result file: one arm with one seed."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, JsonValue, model_validator
+from pydantic import Field, model_validator
 
 from cleanslide.counts.records import FoldRule, SlideCounts
 from cleanslide.errors import some
-from cleanslide.metrics.measures import Metrics
-from cleanslide.protocol import REGIONS, Origin, Output, TissueMethod
+from cleanslide.metrics.by_slide import by_slide
+from cleanslide.metrics.envelope import DatasetRecord, Envelope
+from cleanslide.metrics.measures import Metrics, Resampled, resample
+from cleanslide.protocol import REGIONS, SENSITIVITY_REGION, TissueMethod
 from cleanslide.userfiles import Strict
-
-SCHEMA_VERSION = 1
-
-
-class DatasetRecord(Strict):
-    name: str
-    digest: str
-    origin: Origin
-    drawn_from: list[str] = Field([], description="Collections that its slides are part of, such as TCGA.")
-
-    @property
-    def label(self) -> str:
-        """Results on made-up data say so wherever they are shown."""
-        return self.name if self.origin == "real" else f"{self.name} ({self.origin})"
-
-
-class ProtocolRecord(Strict):
-    """The other keys are what the digest is taken of: the protocol's numbers, and each slide's fold."""
-
-    model_config = ConfigDict(extra="allow")
-
-    digest: str
-
-
-class DetectorRecord(Strict):
-    name: str
-    digest: str
-    code_digest: str | None = Field(None, description="Of its folder alone, so the same on every machine.")
-    preset: str | None = None
-    params: dict[str, JsonValue] = {}
-    weights: dict[str, str] = Field({}, description="The digest of each.")
-    output: Output
-    version: str | None = None
-    licence: str | None = None
-    source: str | None = None
-    commit: str | None = None
-    container: str | None = None
-    training_data: list[str] = []
-
-    @property
-    def label(self) -> str:
-        return self.name + (f":{self.preset}" if self.preset else "")
 
 
 class PoolSize(Strict):
@@ -83,52 +43,42 @@ class StainRecord(Strict):
     training: dict[str, float]
 
 
-class Hardware(Strict):
-    system: str
-    processor: str
-    cores: int
-    gpus: list[str]
-
-
-class Provenance(Strict):
-    runtime: str = Field(description="'process', 'apptainer', or 'supplied' for maps made elsewhere.")
-    runtime_version: str | None = None
-    image_digest: str | None = Field(None, description="For a SIF file, its SHA-256.")
-    host_python: bool = Field(False, description="The container used the host's Python and packages.")
-    precision: str | None = None
-    versions: dict[str, str]
-    detector_versions: dict[str, str] = Field(description="The libraries that the detector imported.")
-    hardware: list[Hardware]
-    seconds: dict[str, float] = Field(description="By stage, as first computed. Arms share their encoding.")
-    peak_memory_mb: float | None = Field(description="Of the detector's process.")
-
-
-class Result(Strict):
+class Result(Envelope):
     """A cleanslide result: the metrics of one arm and seed, and the counts that they are made from."""
 
-    schema_version: Literal[1]
     task: Literal["artifact"]
-    arm: str
-    dataset: DatasetRecord
-    protocol: ProtocolRecord
-    detector: DetectorRecord
     pool: PoolRecord
-    seed: int | None = Field(description="Null for supplied maps.")
-    incomplete: str | None = Field(description="Why the result cannot be ranked or compared; null if it can.")
-    notes: list[str]
     metrics: Metrics
     stain: StainRecord | None = Field(None, description="Where the pool came from another data set.")
     folds: list[FoldRule]
     slides: list[SlideCounts] = Field(min_length=1)
-    provenance: Provenance
 
     @property
     def makings(self) -> tuple[object, ...]:
-        """What the seeds of one arm share. The first two are what comparable results do."""
-        return self.dataset.digest, self.protocol.digest, self.detector.digest, self.pool.terms
+        return *super().makings, self.pool.terms
+
+    @property
+    def traits(self) -> dict[str, object]:
+        return {"pool": self.pool.name}
+
+    def resampled(self, resamples: int) -> dict[str, Resampled]:
+        return resample(self.slides, resamples)
+
+    def by_slide(self, metric: str) -> dict[str, float]:
+        return dict(zip((slide.name for slide in self.slides), by_slide(self.slides, metric).tolist(), strict=True))
+
+    def roster(self) -> str:
+        return repr(sorted((slide.name, slide.case, slide.fold, slide.clean) for slide in self.slides))
+
+    def truth(self) -> dict[str, dict[tuple[str, str], int]]:
+        found: dict[str, dict[tuple[str, str], int]] = {}
+        for slide in self.slides:
+            for region, counts in (*slide.regions.items(), ("either", slide.curve or slide.point)):
+                for name, cells in counts.cells.items() if counts else ():
+                    found.setdefault(region, {})[slide.name, name] = cells
+        return found
 
     def gap(self) -> str | None:
-        """Why it cannot be ranked or compared, by its own word or by its counts."""
         folds = (self.protocol.model_extra or {}).get("folds")
         present = {slide.name: slide.fold for slide in self.slides}
         if isinstance(folds, dict) and folds != present:
@@ -158,13 +108,11 @@ class Result(Strict):
                 raise ValueError(
                     f"slide {slide.name} must have a curve if the output is scores, and none if it is a mask"
                 )
+            judged = slide.regions[SENSITIVITY_REGION].cells
+            if slide.curve and any(slide.curve.cells.get(name, 0) < cells for name, cells in judged.items()):
+                raise ValueError(f"slide {slide.name} has a curve that leaves out cells of its regions")
             if slide.curve and not slide.curve.is_possible(lengths.get(slide.fold)):
                 raise ValueError(
                     f"slide {slide.name} has a curve that does not rise, threshold by threshold, to its cells"
                 )
         return self
-
-
-def result_schema() -> dict[str, Any]:
-    """The JSON Schema of a result file."""
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Result.model_json_schema()}

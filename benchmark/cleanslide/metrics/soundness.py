@@ -5,15 +5,15 @@ from pathlib import Path
 
 from cleanslide.cache.digests import digest
 from cleanslide.errors import BadInput
-from cleanslide.metrics.measures import RESAMPLES, Resampled, resample
-from cleanslide.metrics.result import Result
+from cleanslide.metrics.envelope import Envelope
+from cleanslide.metrics.measures import RESAMPLES, Resampled
 
 _ROUNDING = 1e-7
 
 
-def recounted(result: Result, source: Path | str, intervals: bool = True) -> Mapping[str, Resampled]:
+def recounted(result: Envelope, source: Path | str, intervals: bool = True) -> Mapping[str, Resampled]:
     """Each metric, made again. A result that says anything else is refused."""
-    found, stated = resample(result.slides, RESAMPLES if intervals else 0), result.metrics.by_name()
+    found, stated = result.resampled(RESAMPLES if intervals else 0), result.metrics.by_name()
     for name in sorted(found.keys() | stated.keys()):
         if name not in found or name not in stated:
             raise BadInput(

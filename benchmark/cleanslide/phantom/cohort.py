@@ -6,15 +6,18 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from cleanslide.cache.digests import code_digest, digest, seed_from
+from cleanslide.cache.digests import digest, seed_from
 from cleanslide.cache.store import Cache, Entry
-from cleanslide.errors import Problems
+from cleanslide.errors import BadInput, Problems
 from cleanslide.phantom.artifacts import KINDS, add_artifact, label_of, write_annotation
 from cleanslide.phantom.fields import depth
 from cleanslide.phantom.histology import ORGANS, draw_section
+from cleanslide.phantom.lymph import CENTRES, MAX_LESIONS, OUTLINES, NodeRecipe
+from cleanslide.phantom.scanning import generated_entry, scanned, write_scan
 from cleanslide.protocol import MPP
+from cleanslide.slides.card import Generator
 from cleanslide.slides.listing import Listing
-from cleanslide.slides.pyramid import BAND_PX, write_pyramid
+from cleanslide.slides.slide_list import Row
 
 VERSION = 1  # Part of the cohort's digest. Raise it with any change to what is drawn.
 _ANNOTATION, _TISSUE, _OUTLINE = "annotation.png", "tissue.png", "outline.png"
@@ -32,35 +35,54 @@ class Recipe:
     mpp: int | None = None
 
     def entry(self, cache: Cache) -> Entry:
-        code = code_digest(
-            "phantom", "slides/pyramid.py", libraries=("opencv-python-headless", "imagecodecs", "tifffile")
-        )
-        return cache.entry("phantom", code, asdict(self))
+        return generated_entry(asdict(self), cache)
+
+    def write(self, folder: Path) -> None:
+        pixels, labels, tissue = draw_slide(self)
+        pixels = np.asarray(Image.fromarray(pixels).reduce(self.mpp)) if self.mpp else pixels
+        write_scan(pixels, self.name, folder, self.mpp or MPP)
+        write_annotation(labels, folder / _ANNOTATION)
+        Image.fromarray(tissue).save(folder / _TISSUE)
+        outline = np.where(tissue[::4, ::4], 1, 7).astype(np.uint8)  # In GrandQC's values.
+        Image.fromarray(outline).save(folder / _OUTLINE)
 
 
-def read_recipes(listing: Listing, cache: Cache) -> tuple[Listing, list[Recipe]]:
+AnyRecipe = Recipe | NodeRecipe
+
+
+def read_recipes(listing: Listing, cache: Cache) -> tuple[Listing, list[AnyRecipe]]:
     """The recipes of a generated data set, and its listing with the paths that their files will have."""
-    if not listing.card.generator:
+    if not (generator := listing.card.generator):
         return listing, []
     problems = Problems()
     rows, recipes, identities = [], [], {}
     for row in listing.rows:
-        organ, artifacts = row.extra.get("organ", "").lower(), tuple(row.extra.get("artifacts", "").lower().split())
-        if organ not in ORGANS or not set(artifacts) <= KINDS.keys():
-            problems.add(f"{row.place}: 'organ' is one of {', '.join(ORGANS)}; 'artifacts' any of {', '.join(KINDS)}.")
-        recipe = Recipe(row.slide.stem, organ, artifacts, **listing.card.generator.model_dump())
-        folder = recipe.entry(cache).path
-        slide = folder / f"{recipe.name}.tiff"
-        masks: dict = {
-            "annotation": folder / _ANNOTATION,
-            "tissue": folder / _TISSUE,
-            "grandqc": row.grandqc and folder / _OUTLINE,
-        }
-        rows.append(replace(row, slide=slide, labelled=True, **masks))
-        recipes.append(recipe)
-        identities[slide] = digest(VERSION, {key: value for key, value in asdict(recipe).items() if value is not None})
+        with problems.gather():
+            recipe, masks = (_node if listing.card.task == "tumor" else _section)(row, generator)
+            folder = recipe.entry(cache).path
+            slide = folder / f"{recipe.name}.tiff"
+            files: dict = {column: name and folder / name for column, name in masks.items()}
+            rows.append(replace(row, slide=slide, labelled=True, **files))
+            recipes.append(recipe)
+            identities[slide] = digest(VERSION, {key: x for key, x in asdict(recipe).items() if x is not None})
     problems.raise_any()
     return replace(listing, rows=rows, recipes=identities), recipes
+
+
+def _section(row: Row, generator: Generator) -> tuple[AnyRecipe, dict[str, str | None]]:
+    organ, artifacts = row.extra.get("organ", "").lower(), tuple(row.extra.get("artifacts", "").lower().split())
+    if organ not in ORGANS or not set(artifacts) <= KINDS.keys():
+        raise BadInput(f"{row.place}: 'organ' is one of {', '.join(ORGANS)}; 'artifacts' any of {', '.join(KINDS)}.")
+    masks = {"annotation": _ANNOTATION, "tissue": _TISSUE, "grandqc": _OUTLINE if row.grandqc else None}
+    return Recipe(row.slide.stem, organ, artifacts, **generator.model_dump()), masks
+
+
+def _node(row: Row, generator: Generator) -> tuple[AnyRecipe, dict[str, str | None]]:
+    centre, lesions = row.extra.get("centre", "").lower(), row.extra.get("lesions", "")
+    if centre not in CENTRES or lesions not in map(str, range(MAX_LESIONS + 1)):
+        raise BadInput(f"{row.place}: 'centre' is {' or '.join(CENTRES)}; 'lesions' from 0 to {MAX_LESIONS}.")
+    recipe = NodeRecipe(row.slide.stem, centre, int(lesions), generator.seed, generator.width_px, generator.height_px)
+    return recipe, {"annotation": OUTLINES if recipe.lesions else None}
 
 
 def draw_slide(recipe: Recipe) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -74,35 +96,10 @@ def draw_slide(recipe: Recipe) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         labels[mask] = label_of(kind)
     if recipe.tint:
         density *= np.array(recipe.tint, np.float32)
-    glass = scanning.uniform(240, 246) + scanning.uniform(-1.5, 1.5, 3)
-    density *= -np.log(10, dtype=np.float32)
-    light = np.exp(density, out=density)
-    light *= glass.astype(np.float32)
-    light += scanning.standard_normal((*tissue.shape, 1), np.float32) * 0.8
-    return np.clip(light, 0, 255, out=light).round().astype(np.uint8), labels, tissue
+    return scanned(scanning, density), labels, tissue
 
 
 def _free_spot(rng: np.random.Generator, free: np.ndarray) -> np.ndarray:
     room = depth(free[::16, ::16]) * 16
     lots = rng.random(room.shape) * (room >= min(420, 0.8 * room.max()))
     return np.array(np.unravel_index(lots.argmax(), room.shape)[::-1]) * 16
-
-
-def write_slide(recipe: Recipe, folder: Path) -> None:
-    pixels, labels, tissue = draw_slide(recipe)
-    if recipe.mpp:
-        pixels = np.asarray(Image.fromarray(pixels).reduce(recipe.mpp))
-    bands = (pixels[top : top + BAND_PX] for top in range(0, len(pixels), BAND_PX))
-    size, description = (pixels.shape[1], pixels.shape[0]), "Synthetic slide generated by cleanslide"
-    write_pyramid(
-        folder / f"{recipe.name}.tiff",
-        bands,
-        size,
-        description,
-        recipe.mpp or MPP,
-        compression="jpeg",
-        compressionargs={"level": 90},
-    )
-    write_annotation(labels, folder / _ANNOTATION)
-    Image.fromarray(tissue).save(folder / _TISSUE)
-    Image.fromarray(np.where(tissue[::4, ::4], 1, 7).astype(np.uint8)).save(folder / _OUTLINE)  # In GrandQC's values.

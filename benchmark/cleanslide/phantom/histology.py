@@ -31,7 +31,7 @@ ORGANS = {
 }
 
 
-class _Section:
+class Section:
     """Amounts of each stain, which the kinds of tissue add to in turn."""
 
     def __init__(self, rng: np.random.Generator, shape: Shape) -> None:
@@ -142,7 +142,7 @@ class _Section:
 
 def draw_section(rng: np.random.Generator, shape: Shape, organ: Organ) -> tuple[np.ndarray, np.ndarray]:
     """Optical density (rows, columns, 3), and the section's outline as a mask."""
-    section = _Section(rng, shape)
+    section = Section(rng, shape)
     outline, dense, loose = _layout(rng, shape, organ)
     presence = ramp(outline + section.noise(22) * 0.07, 0.48, 0.52)
     tissue = presence > 0

@@ -53,6 +53,7 @@ class Layout:
         return {
             "saturation": survey.saturated,
             "entropy": survey.entropy,
+            "brightness": survey.brightness,
             "given": self.slide.truth.tissue(),
             "grandqc": mask.tissue() if mask else survey.entropy,
         }

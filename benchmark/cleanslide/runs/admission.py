@@ -5,18 +5,18 @@ from pathlib import Path
 
 from cleanslide.detection.calls import Abilities
 from cleanslide.detection.detector import Detector, settle
-from cleanslide.errors import Problems, WeightsUnavailable
-from cleanslide.runs.arms import Arm
+from cleanslide.errors import BadInput, Problems, WeightsUnavailable
+from cleanslide.runs.arms import AnyArm
 from cleanslide.runs.cohort import raise_bad_input
 from cleanslide.runs.options import Workshop
 from cleanslide.runs.plan import Plan
-from cleanslide.runs.planning import Entrant, trial_goal
+from cleanslide.runs.planning import A, Entrant, trial_goal
 from cleanslide.runs.tasks import Probe
 from cleanslide.slides.listing import Listing
 
 
 def settle_all(
-    arms: Sequence[Arm], shop: Workshop, problems: Problems, excused: list[str] | None = None
+    arms: Sequence[AnyArm], shop: Workshop, problems: Problems, excused: list[str] | None = None
 ) -> dict[str, Detector]:
     """By arm. With a list for `excused`, weights that cannot be fetched are noted there and are no problem."""
     detectors: dict[str, Detector] = {}
@@ -25,6 +25,8 @@ def settle_all(
             continue
         names = [other.name for other in arms if other.submission == arm.submission]
         with problems.gather():
+            if (task := arm.submission.manifest.task) != arm.task:
+                raise BadInput(f"{arm.submission.label}: is for the task '{task}', and this study's is '{arm.task}'.")
             try:
                 detectors |= dict.fromkeys(names, settle(arm.submission, shop.placement, shop.cache))
             except WeightsUnavailable as error:
@@ -35,8 +37,8 @@ def settle_all(
 
 
 def admit(
-    arms: Sequence[Arm], detectors: Mapping[str, Detector], shop: Workshop, problems: Problems
-) -> tuple[list[Entrant], dict[str, Exception]]:
+    arms: Sequence[A], detectors: Mapping[str, Detector], shop: Workshop, problems: Problems
+) -> tuple[list[Entrant[A]], dict[str, Exception]]:
     """The arms whose detectors can be imported, and why the others' trials fail."""
     plan = Plan()
     entries = {name: shop.cache.entry("abilities", detector.key) for name, detector in detectors.items()}
@@ -58,7 +60,7 @@ def check_folds(listing: Listing, problems: Problems) -> None:
         problems.add(f"{listing.path}: all slides are of one fold or case, so its pool is empty. Fitting needs two.")
 
 
-def check_hidden(listing: Listing, places: Sequence[Path], entrants: Sequence[Entrant], problems: Problems) -> None:
+def check_hidden(listing: Listing, places: Sequence[Path], entrants: Sequence[Entrant[A]], problems: Problems) -> None:
     """Nothing that holds answers may lie inside what a container is shown."""
     files = [path for row in listing.rows for path in (*row.files(), row.grandqc) if path]
     # A built-in list holds no answers, and in an install it lies among the packages.

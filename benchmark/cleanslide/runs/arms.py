@@ -3,20 +3,35 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 from cleanslide.cache.digests import digest
 from cleanslide.detection.detector import Submission, find_submission
 from cleanslide.errors import BadInput, Problems
-from cleanslide.protocol import PoolRule
-from cleanslide.userfiles import blaming
-from cleanslide.verdicts.study import ArmDesign, Comparison, Study
+from cleanslide.protocol import PoolRule, TaskName
+from cleanslide.verdicts.study import Comparison, Study
 
 DEFAULT_POOL = "entropy"
 
 
+class AnyArm(Protocol):
+    """An arm of either task."""
+
+    task: ClassVar[TaskName]
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def submission(self) -> Submission: ...
+
+    @property
+    def seeds(self) -> tuple[int, ...]: ...
+
+
 @dataclass(frozen=True)
 class Arm:
+    task: ClassVar[TaskName] = "artifact"
     name: str
     submission: Submission
     pool: str
@@ -43,6 +58,11 @@ class Lineup:
             if all(name in seeds and seeds[name] >= set(each.seeds or ()) for name in each.arms)
         ]
         return Lineup(list(arms), comparisons, self.label)
+
+
+def entrant_name(submission: Submission) -> str:
+    variant = digest(submission.overrides)[:6] if submission.overrides else None
+    return "-".join(filter(None, [submission.manifest.name, submission.preset, variant]))
 
 
 def arm_name(entrant: str, pool: str, test_on: str | None) -> str:
@@ -76,14 +96,10 @@ def entrant_lineup(
     for pool in pools:
         if pool not in design.pool_rules:
             problems.add(f"--pool {pool}: unknown. The pools are {', '.join(design.pool_rules)}.")
-    with problems.gather(), blaming("--set"):
-        ArmDesign(detector="", pool="", params=dict(params))
     with problems.gather():
         submission = find_submission(detector, params)
     problems.raise_any()
-    variant = digest(params)[:6] if params else None
-    entrant = "-".join(filter(None, [submission.manifest.name, submission.preset, variant]))
-    arms = []
+    entrant, arms = entrant_name(submission), []
     for pool in dict.fromkeys(pools):
         for test_on in dict.fromkeys([arm.test_on for arm in design.arms.values() if arm.pool == pool] or [None]):
             theirs = [seed for arm in design.arms_on(pool, test_on) for seed in design.seeds_of(arm)]

@@ -7,9 +7,10 @@ from cleanslide.counts.judging import Judgement
 from cleanslide.detection.cost import combined
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.machine import harness_versions
+from cleanslide.metrics.envelope import DetectorRecord, Provenance
 from cleanslide.metrics.measures import measure
 from cleanslide.metrics.remarks import remarks_on
-from cleanslide.metrics.result import DetectorRecord, PoolRecord, Provenance, Result
+from cleanslide.metrics.result import PoolRecord, Result
 from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.planning import Trial
 from cleanslide.runs.pooling import pool_notes, pool_record, stain_record
@@ -17,18 +18,9 @@ from cleanslide.runs.pooling import pool_notes, pool_record, stain_record
 
 def trial_result(trial: Trial) -> Result:
     arm, detector, cohort = trial.entrant.arm, trial.entrant.detector, trial.cohort
-    precision = str(detector.params.get("precision") or detector.manifest.precision or "") or None
-    records = _detector_record(detector), pool_record(arm.pool, trial.picking, trial.pools, cohort)
-    provenance: dict[str, Any] = {"runtime": "process", "precision": precision}
-    if container := detector.container:
-        provenance |= {
-            "runtime": "apptainer",
-            "runtime_version": container.program.version,
-            "image_digest": container.digest,
-            "host_python": container.host_python,
-        }
+    records = detector_record(detector), pool_record(arm.pool, trial.picking, trial.pools, cohort)
     notes = [*pool_notes(trial.picking, trial.pools, cohort)]
-    result = assemble(arm.name, *records, trial.seed, trial.judgements, cohort, notes, **provenance)
+    result = assemble(arm.name, *records, trial.seed, trial.judgements, cohort, notes, **runtime_of(detector))
     return result.model_copy(update={"stain": stain_record(trial.pools, cohort)})
 
 
@@ -59,19 +51,36 @@ def assemble(
         metrics=metrics,
         folds=list(rules),
         slides=slides,
-        provenance=Provenance(
-            versions=cost["versions"] or harness_versions(),
-            detector_versions=cost["detector_versions"],
-            hardware=cost["hardware"],
-            seconds={stage: round(seconds, 1) for stage, seconds in cost["seconds"].items()},
-            peak_memory_mb=round(cost["peak_memory_mb"]) or None,
-            **provenance,
-        ),
+        provenance=provenance_of(cost, **provenance),
     )
     return result.model_copy(update={"incomplete": result.gap()})
 
 
-def _detector_record(detector: Detector) -> DetectorRecord:
+def runtime_of(detector: Detector) -> dict[str, Any]:
+    precision = str(detector.params.get("precision") or detector.manifest.precision or "") or None
+    if not (container := detector.container):
+        return {"runtime": "process", "precision": precision}
+    return {
+        "runtime": "apptainer",
+        "precision": precision,
+        "runtime_version": container.program.version,
+        "image_digest": container.digest,
+        "host_python": container.host_python,
+    }
+
+
+def provenance_of(cost: dict[str, Any], **runtime: Any) -> Provenance:
+    return Provenance(
+        versions=cost["versions"] or harness_versions(),
+        detector_versions=cost["detector_versions"],
+        hardware=cost["hardware"],
+        seconds={stage: round(seconds, 1) for stage, seconds in cost["seconds"].items()},
+        peak_memory_mb=round(cost["peak_memory_mb"]) or None,
+        **runtime,
+    )
+
+
+def detector_record(detector: Detector) -> DetectorRecord:
     manifest, training_data = detector.manifest, detector.submission.chosen.training_data
     return DetectorRecord(
         **manifest.model_dump(include={"name", "output", "version", "licence", "source", "commit", "container"}),

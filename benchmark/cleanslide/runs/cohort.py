@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache
 from cleanslide.errors import BadInput, Problems
-from cleanslide.metrics.result import DatasetRecord, ProtocolRecord
-from cleanslide.phantom.cohort import Recipe, read_recipes
+from cleanslide.metrics.envelope import DatasetRecord, ProtocolRecord
+from cleanslide.phantom.cohort import AnyRecipe, read_recipes
 from cleanslide.pools.layout import Layout
 from cleanslide.protocol import TISSUE_METHODS, WINDOW_PX, Protocol
 from cleanslide.runs.disk import check_disk
@@ -36,7 +36,7 @@ def raise_bad_input(failures: dict[str, Exception]) -> None:
         raise BadInput(*dict.fromkeys(problems))
 
 
-def generation_plan(recipes: Sequence[Recipe], cache: Cache) -> Plan:
+def generation_plan(recipes: Sequence[AnyRecipe], cache: Cache) -> Plan:
     plan = Plan()
     for recipe in recipes:
         plan.add(Generate(recipe.entry(cache), recipe), goal=recipe.name)
@@ -115,6 +115,10 @@ class Cohort:
         if self.fit_on:
             described["fit_on"] = {"digest": self.fit_on.dataset.digest, "level": self.fit_on.protocol.level}
         return ProtocolRecord(digest=digest(described), **described)
+
+    @property
+    def terms(self) -> tuple[str, str]:
+        return self.dataset.digest, self.protocol_record.digest
 
     def notes(self) -> Iterator[str]:
         yield from self.dataset.notes

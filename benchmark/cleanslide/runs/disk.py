@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from cleanslide.detection.detector import Detector
 from cleanslide.errors import TaskFailed
 from cleanslide.pools.boxes import distinct_tiles
+from cleanslide.pools.pool import Pool
 from cleanslide.runs.options import Workshop
 from cleanslide.runs.plan import Plan, Task
 from cleanslide.runs.tasks import Encode, FindTissue, FitModel, Generate, Score, SizeUp
@@ -67,7 +68,7 @@ def _large_files(task: Task, sizes: Sizes) -> int:
             return sum(
                 len(store.missing(tiles)) * sizes.get((detector.key, store.encoder), 0) for store, tiles in wanted
             )
-        case FitModel(fit=fit) if fit.pool:
+        case FitModel(fit=fit) if isinstance(fit.pool, Pool):
             return sum(
                 len(distinct_tiles(share.patches, tile_px)) * sizes.get((fit.detector.key, name), 0)
                 for name, tile_px in fit.detector.encoders_for("fit").items()
@@ -75,4 +76,4 @@ def _large_files(task: Task, sizes: Sizes) -> int:
             )
         case Score(layouts=layouts):
             return sum(4 * prod(layout.slide.pixels.slide.grid) for layout in layouts)
-    return 0
+    return task.disk_bytes

@@ -11,7 +11,7 @@ import numpy as np
 
 from cleanslide.cache.store import Cache
 from cleanslide.errors import Problems
-from cleanslide.phantom.cohort import Recipe, read_recipes
+from cleanslide.phantom.cohort import AnyRecipe, read_recipes
 from cleanslide.pools.boxes import pool_patches, scoring_windows
 from cleanslide.pools.layout import Layout
 from cleanslide.pools.pool import Picking
@@ -22,7 +22,10 @@ from cleanslide.runs.opening import open_run
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.plan import Plan
 from cleanslide.runs.planning import Entrant, plan_detection
-from cleanslide.runs.request import read_request
+from cleanslide.runs.request import TumorRequest, read_request
+from cleanslide.runs.tumor.planning import plan_trials
+from cleanslide.runs.tumor.running import admitted
+from cleanslide.runs.tumor.stock import extraction_plan
 from cleanslide.slides.dataset import Dataset, LabelledSlide
 from cleanslide.slides.listing import Listing
 from cleanslide.slides.reader import Corner, Pixels
@@ -70,12 +73,16 @@ def dry_run(
     detector: str | Path | None = None,
     pools: Sequence[str] = (),
     seeds: Sequence[int] = (),
+    experiments: Sequence[int] = (),
     params: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Forecast:
     """Checks all that `run` checks first, and fetches weights and builds images, but submits and scores nothing."""
-    request = read_request(study, dataset, detector, pools, seeds, params, fit_on)
-    recipes: list[Recipe] = []
+    request = read_request(study, dataset, detector, pools, seeds, params, fit_on, experiments)
+    if isinstance(request, TumorRequest):
+        with workshop(checked_options(options)) as shop:
+            return _tumor_forecast(request, Path(out) if out else None, shop)
+    recipes: list[AnyRecipe] = []
 
     def without_generating(listing: Listing, protocol: Protocol, shop: Workshop, problems: Problems) -> Cohort:
         listing, own = read_recipes(listing, shop.cache)
@@ -116,6 +123,22 @@ def dry_run(
     )
 
 
+def _tumor_forecast(request: TumorRequest, out: Path | None, shop: Workshop) -> Forecast:
+    """Each step's tasks are known only once the step before is done."""
+    listing, entrants, failures = admitted(request.study, request.arms, out, shop, Problems())
+    for error in failures.values():
+        raise error
+    plans = [generation_plan(read_recipes(listing, shop.cache)[1], shop.cache)]
+    if not plans[0].pending():
+        extracting, stock = extraction_plan(listing, request.study, shop)
+        plans += [extracting, *([] if extracting.pending() else plan_trials(entrants, stock, shop.cache)[:1])]
+    trials = sum(len(entrant.arm.seeds) for entrant in entrants)
+    notes = ["Encoders' outputs, models and overlays are not counted."]
+    notes += [] if len(plans) == 3 else [f"Once the patches are there, these are fitted and scored: {trials}."]
+    stages = [stage for plan in plans for stage in _stages(plan, {})]
+    return Forecast(stages, shop.cache.root, shutil.disk_usage(shop.cache.root).free, notes)
+
+
 def _guessed(cohort: Cohort) -> Cohort:
     layouts = {
         name: each if each.entry.done else _Unsurveyed(each.slide, each.survey, each.entry, each.looks, each.stain)
@@ -138,13 +161,13 @@ def _caveats(entrants: Sequence[Entrant]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def _unmade(listing: Listing, recipes: Sequence[Recipe], cache: Cache) -> Dataset:
+def _unmade(listing: Listing, recipes: Sequence[AnyRecipe], cache: Cache) -> Dataset:
     """A generated cohort's shape is known before its slides are."""
     slides = []
     for index, (row, recipe) in enumerate(zip(listing.rows, recipes, strict=True)):
         entry, size = recipe.entry(cache), (recipe.width_px, recipe.height_px)
         pixels = Pixels(Slide(row.slide, "generic-tiff", (size,), (1.0,), MPP, 0, size), entry.key, entry, (0, 0))
-        truth = Truth(entry, (None, None), (), not recipe.artifacts, ())
+        truth = Truth(entry, (None, None), (), False, ())
         slides.append(
             LabelledSlide(
                 recipe.name, row.case or recipe.name, row.fold or f"F{index % 4 + 1}", entry.key, pixels, truth

@@ -69,6 +69,10 @@ def open_data(
         with problems.gather():
             check_masks(pool, study, listings.fit_on or listings.scored)
     for listing in listings:
+        if listing.card.task != "artifact":
+            problems.add(
+                f"{listing.name}: is a data set of the tumour track. Give a classifier, such as classifier:probe."
+            )
         check_hidden(listing, [shop.cache.root, *secrets], entrants, problems)
     cohorts = open_cohorts(listings, study.design.protocol, shop, problems, opener)
     pickings = {entrant.arm.pool: Picking(entrant.arm.rule) for entrant in entrants}

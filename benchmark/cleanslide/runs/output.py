@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanslide.boards.collection import Collection
+from cleanslide.boards.collection import Collection, read_verified
 from cleanslide.boards.markdown import verdicts_page
 from cleanslide.boards.publishing import FRONT_PAGE, arrange, board_files, publish
 from cleanslide.cache.digests import code_digest, file_digest, slug
@@ -14,12 +14,14 @@ from cleanslide.cache.store import MARKER, Cache, write_atomically
 from cleanslide.counts.judging import Judgement
 from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.files import read_result, write_result
-from cleanslide.runs.cohort import Cohort, Cohorts, complete
+from cleanslide.runs.cohort import Cohort, complete
 from cleanslide.runs.plan import Executor, Plan
+from cleanslide.runs.planning import trial_goal
 from cleanslide.runs.report import Report
-from cleanslide.runs.tasks import OVERLAY_FILE, DrawOverlay
+from cleanslide.runs.tasks import OVERLAY_FILE, DrawOverlay, EntryTask
 from cleanslide.userfiles import blaming
-from cleanslide.verdicts.study import STUDY_COPY, Study
+from cleanslide.verdicts.design import STUDY_COPY
+from cleanslide.verdicts.tasks import AnyStudy
 
 
 def prove_writable(folder: Path) -> None:
@@ -64,6 +66,14 @@ class OutFolder:
             kept = file.replace(file.with_suffix(f".{file_digest(file)[:6]}.stale"))
             report.notes.append(f"An earlier result of {arm} is now {kept}.")
 
+    def note_failures(
+        self, trials: Iterable[tuple[str, int]], failures: Mapping[str, Exception], report: Report
+    ) -> None:
+        for arm, seed in trials:
+            if error := failures.get(goal := trial_goal(arm, seed)):
+                report.failures[goal] = str(error)
+                self.set_aside(arm, seed, report)
+
     def write(self, report: Report) -> None:
         for result in report.results:
             file = self.result_file(result.arm, result.seed)
@@ -82,7 +92,7 @@ class OutFolder:
             for file in filter(Path.exists, (data, page)):
                 file.replace(file.with_name(file.name + ".stale"))
 
-    def write_board(self, report: Report, study: Study, cohorts: Cohorts) -> None:
+    def write_board(self, report: Report, study: AnyStudy, terms: set[tuple[str, str]]) -> None:
         """Of every result in the folder that was made on the same terms, so that an entrant joins the others."""
         if study.file:
             copy, beside, content = self.path / STUDY_COPY, self.path / "study.toml", study.file.read_bytes()
@@ -93,8 +103,9 @@ class OutFolder:
         problems = Problems()
         collection = Collection(self.path.name, study if study.file else None)
         collection.add(self.path, problems)
+        with problems.gather():
+            collection.verified = read_verified(self.path)
         report.notes += [f"Left off the leaderboard: {problem}" for problem in problems.found]
-        terms = {(each.dataset.digest, each.protocol_record.digest) for each in cohorts.values()}
         for each in [*collection.stored]:
             old = each.result
             if old.makings[:2] not in terms:
@@ -107,7 +118,8 @@ class OutFolder:
             report.notes.append(f"Left off the leaderboard: {self.result_file(old.arm, old.seed)} was made {why}.")
         named = arrange(collection)
         if named or (self.path / "leaderboard.md").exists():
-            publish(self.path, board_files(collection, named))
+            kept = publish(self.path, board_files(collection, named))
+            report.notes += [f"{path}: was not written by cleanslide, and is left as it was." for path in kept]
         report.standings = [*named.values()]
         report.written |= (
             {stem: self.path / f"{stem}.md" for stem in named} | {"page": self.path / FRONT_PAGE} if named else {}
@@ -121,19 +133,23 @@ class OutFolder:
         cache: Cache,
         executor: Executor,
     ) -> Path:
-        code = code_digest("boards/overlay.py", "boards/drawing.py")
-        label, plan, entries = cohort.dataset_record.label, Plan(), {}
+        code = code_digest("boards/artifact/overlay.py", "boards/drawing.py")
+        label, tasks = cohort.dataset_record.label, {}
         for name, layout in cohort.layouts.items():
             shown = tuple(
                 (arm, each) for arm, folds in arms.items() for each in folds if each.fold == layout.slide.fold
             )
-            entries[name] = cache.entry("overlays", code, name, label, [(arm, each.entry.key) for arm, each in shown])
-            plan.add(DrawOverlay(entries[name], layout, shown, label), goal=name)
-        complete(executor, plan)
+            entry = cache.entry("overlays", code, name, label, [(arm, each.entry.key) for arm, each in shown])
+            tasks[name] = DrawOverlay(entry, layout, shown, label)
         folder = self.path / "overlays" / (slug(self.label) if self.label else "")
-        for name, entry in entries.items():
-            write_atomically(
-                folder / (slug(cohort.dataset.name) if test_on else "") / f"{name}.png",
-                (entry.path / OVERLAY_FILE).read_bytes(),
-            )
+        self.write_pictures(tasks, folder / (slug(cohort.dataset.name) if test_on else ""), executor)
+        return folder
+
+    def write_pictures(self, tasks: Mapping[str, EntryTask], folder: Path, executor: Executor) -> Path:
+        plan = Plan()
+        for name, task in tasks.items():
+            plan.add(task, goal=name)
+        complete(executor, plan)
+        for name, task in tasks.items():
+            write_atomically(folder / f"{name}.png", (task.entry.path / OVERLAY_FILE).read_bytes())
         return folder

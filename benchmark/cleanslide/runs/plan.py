@@ -42,6 +42,11 @@ class Task(ABC):
         return 500
 
     @property
+    def disk_bytes(self) -> int:
+        """At most, for a task that knows it of itself."""
+        return 0
+
+    @property
     def wants_gpu(self) -> bool:
         return False
 

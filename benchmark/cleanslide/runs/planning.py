@@ -3,6 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic
+
+from typing_extensions import TypeVar
 
 from cleanslide.cache.store import Cache
 from cleanslide.counts.judging import Judgement, SlideMap
@@ -16,7 +19,7 @@ from cleanslide.maps.scoring import map_entry
 from cleanslide.pools.boxes import distinct_tiles
 from cleanslide.pools.pool import Picking, Pool, build_pool
 from cleanslide.protocol import PATCH_MIN_TISSUE, WINDOW_PX
-from cleanslide.runs.arms import Arm
+from cleanslide.runs.arms import AnyArm, Arm
 from cleanslide.runs.cohort import Cohort, Cohorts
 from cleanslide.runs.plan import Plan
 from cleanslide.runs.tasks import Count, Encode, FitModel, Score
@@ -25,12 +28,14 @@ from cleanslide.slides.reader import Corner
 
 _SLIDES_AN_ENCODE = 4
 
+A = TypeVar("A", bound=AnyArm, default=Arm)
+
 
 @dataclass(frozen=True)
-class Entrant:
+class Entrant(Generic[A]):
     """An arm whose detector has been found, fetched and imported."""
 
-    arm: Arm
+    arm: A
     detector: Detector
     abilities: Abilities
 

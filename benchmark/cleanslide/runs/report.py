@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from cleanslide.boards.standings import Standings
 from cleanslide.boards.table import Table
+from cleanslide.metrics.files import AnyResult
 from cleanslide.metrics.frame import load_results
-from cleanslide.metrics.result import Result
 from cleanslide.verdicts.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @dataclass
 class Report:
     out: Path
-    results: list[Result] = field(default_factory=list)
+    results: list[AnyResult] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)  # Why each arm and seed that has no result has none.
     notes: list[str] = field(default_factory=list)

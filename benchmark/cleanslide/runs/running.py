@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cleanslide.boards.questions import beside_published, questions
+from cleanslide.metrics.result import Result
 from cleanslide.pools.pool import Picking
 from cleanslide.runs.arms import Lineup
 from cleanslide.runs.assembly import trial_result
@@ -13,9 +14,10 @@ from cleanslide.runs.disk import check_disk
 from cleanslide.runs.opening import open_run
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.output import OutFolder
-from cleanslide.runs.planning import Entrant, Trial, plan_detection, trial_goal
+from cleanslide.runs.planning import Entrant, Trial, plan_detection
 from cleanslide.runs.report import Report, RunFailed
-from cleanslide.runs.request import Request, read_request
+from cleanslide.runs.request import Request, TumorRequest, read_request
+from cleanslide.runs.tumor.running import run_tumor
 from cleanslide.verdicts.comparing import judge_in
 from cleanslide.verdicts.study import Study
 
@@ -31,6 +33,7 @@ def run(
     detector: str | Path | None = None,
     pools: Sequence[str] = (),
     seeds: Sequence[int] = (),
+    experiments: Sequence[int] = (),
     params: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Report:
@@ -40,7 +43,8 @@ def run(
     fails, after the others have been finished and written.
     """
     with workshop(checked_options(options)) as shop:
-        return _run(read_request(study, dataset, detector, pools, seeds, params, fit_on), Report(Path(out)), shop)
+        request = read_request(study, dataset, detector, pools, seeds, params, fit_on, experiments)
+        return _run(request, Report(Path(out)), shop)
 
 
 def demo(out: str | Path = "cleanslide-demo", **options: Any) -> Report:
@@ -49,7 +53,9 @@ def demo(out: str | Path = "cleanslide-demo", **options: Any) -> Report:
         return _run(read_request(DEMO_STUDY), Report(Path(out)), shop, offline_ok=True)
 
 
-def _run(request: Request, report: Report, shop: Workshop, offline_ok: bool = False) -> Report:
+def _run(request: Request | TumorRequest, report: Report, shop: Workshop, offline_ok: bool = False) -> Report:
+    if isinstance(request, TumorRequest):
+        return run_tumor(request.study, request.arms, report, shop)
     folder = OutFolder(report.out, request.lineup.label)
     with request.problems.gather():
         folder.prepare(arm.submission.folder for arm in request.lineup.arms)
@@ -57,19 +63,17 @@ def _run(request: Request, report: Report, shop: Workshop, offline_ok: bool = Fa
     lineup, cohorts, failures = opened.lineup, opened.cohorts, opened.failures
 
     trials = run_trials(opened.entrants, cohorts, opened.pickings, shop, failures)
-    report.results = [trial_result(trial) for trial in trials]
-    for arm, seed in lineup.trials:
-        if error := failures.get(goal := trial_goal(arm, seed)):
-            report.failures[goal] = str(error)
-            folder.set_aside(arm, seed, report)
-    _add_verdicts(request.study, lineup, report)
+    results = [trial_result(trial) for trial in trials]
+    report.results += results
+    folder.note_failures(lineup.trials, failures, report)
+    _add_verdicts(request.study, lineup, results, report)
     folder.write(report)
     for test_on, cohort in cohorts.items() if shop.options.overlays else ():
         if own := [trial for trial in trials if trial.cohort is cohort]:
             first_seeds = [trial for trial in own if trial.seed == trial.entrant.arm.seeds[0]] or own
             shown = {trial.entrant.arm.name: trial.judgements for trial in first_seeds}
             report.written["overlays"] = folder.write_overlays(shown, cohort, test_on, shop.cache, shop.executor)
-    folder.write_board(report, request.study, cohorts)
+    folder.write_board(report, request.study, {cohort.terms for cohort in cohorts.values()})
     if report.failures:
         raise RunFailed(report)
     return report
@@ -92,11 +96,9 @@ def run_trials(
     return [trial for trial in trials if trial.goal not in failures]
 
 
-def _add_verdicts(study: Study, lineup: Lineup, report: Report) -> None:
+def _add_verdicts(study: Study, lineup: Lineup, every: Sequence[Result], report: Report) -> None:
     """A verdict needs every seed of both its arms: one on the seeds that happened to finish would be another."""
-    results = {arm.name: [result for result in report.results if result.arm == arm.name] for arm in lineup.arms}
+    results = {arm.name: [result for result in every if result.arm == arm.name] for arm in lineup.arms}
     whole = [arm for arm in lineup.arms if len(results[arm.name]) == len(arm.seeds)]
-    report.verdicts += [judge_in(study, each, report.results) for each in lineup.keeping(whole).comparisons]
-    report.tables += filter(
-        None, [questions(report.verdicts), beside_published(report.results, study.design.published)]
-    )
+    report.verdicts += [judge_in(study, each, every) for each in lineup.keeping(whole).comparisons]
+    report.tables += filter(None, [questions(report.verdicts), beside_published(every, study.design.published)])

@@ -8,7 +8,8 @@ from cleanslide.cache.digests import digest
 from cleanslide.counts.judging import Judgement, SlideMap
 from cleanslide.errors import Problems
 from cleanslide.maps.supplied import find_maps, import_map, output_of
-from cleanslide.metrics.result import DetectorRecord, PoolRecord
+from cleanslide.metrics.envelope import DetectorRecord
+from cleanslide.metrics.result import PoolRecord
 from cleanslide.runs.assembly import assemble
 from cleanslide.runs.cohort import Listings, complete, lay_out, open_cohorts
 from cleanslide.runs.options import checked_options, workshop
@@ -84,5 +85,5 @@ def score(
         folder.write(report)
         if settings.overlays:
             report.written["overlays"] = folder.write_overlays({name: judgements}, cohort, None, cache, executor)
-        folder.write_board(report, chosen, {None: cohort})
+        folder.write_board(report, chosen, {cohort.terms})
     return report

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import cache as once
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from cleanslide.boards.overlay import draw_overlay
+from cleanslide.boards.artifact.overlay import draw_overlay
 from cleanslide.cache.digests import code_digest, digest
 from cleanslide.cache.store import Cache, Draft, Entry, stamps_of
 from cleanslide.counts.judging import Judgement
@@ -19,7 +19,7 @@ from cleanslide.detection.detector import Detector
 from cleanslide.detection.fitting import Fit
 from cleanslide.detection.tiles import TileStore
 from cleanslide.maps.scoring import score_slides
-from cleanslide.phantom.cohort import Recipe, write_slide
+from cleanslide.phantom.cohort import AnyRecipe
 from cleanslide.pools.layout import Layout
 from cleanslide.pools.looks import look_at_patches
 from cleanslide.pools.stain import measure_stain
@@ -58,10 +58,10 @@ class EntryTask(Task):
 @dataclass(frozen=True)
 class Generate(EntryTask):
     stage = "Generating slides"
-    recipe: Recipe
+    recipe: AnyRecipe
 
     def make(self, draft: Draft, context: Context) -> None:
-        write_slide(self.recipe, draft.path)
+        self.recipe.write(draft.path)
 
     @property
     def memory_mb(self) -> float:
@@ -170,7 +170,7 @@ class Encode(Task):
 @dataclass(frozen=True)
 class FitModel(EntryTask):
     stage = "Fitting"
-    fit: Fit
+    fit: Fit[Any]
 
     @property
     def wants_gpu(self) -> bool:

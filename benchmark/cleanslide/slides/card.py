@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from cleanslide.protocol import UNANNOTATED, Level, Origin
+from cleanslide.protocol import UNANNOTATED, Level, Origin, TaskName
 from cleanslide.userfiles import Name, Strict
 
 Channel = Annotated[int, Field(ge=0, le=255)]
@@ -58,12 +58,13 @@ class Folders(Strict):
 
 
 class Download(Strict):
-    host: Literal["gdc", "drive", "kaggle", "zenodo"]
+    host: Literal["gdc", "drive", "kaggle", "zenodo", "s3"]
     id: str = Field("", pattern=r"^[\w/.-]*$")
     licence: str
     column: Literal["slide", "annotation", "tissue", "grandqc"] | None = None  # Whose files it holds.
     files: list[str] = ["*"]  # Patterns for the files of a record that are wanted.
-    api: str | None = None  # A mirror of GDC or Zenodo.
+    api: str | None = None  # A mirror of GDC, Zenodo or S3.
+    sums: str | None = None  # In a bucket, the file that `md5sum` wrote.
 
     @model_validator(mode="after")
     def _can_be_found(self) -> Self:
@@ -85,6 +86,7 @@ class Generator(Strict):
 
 class Card(Strict):
     name: Name | None = None
+    task: TaskName = "artifact"
     description: str = ""
     origin: Origin = "real"
     licence: str = ""

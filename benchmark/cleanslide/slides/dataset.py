@@ -63,7 +63,7 @@ def open_row(row: Row, card: Card, level: Level, cache: Cache) -> tuple[Slide, T
 
 def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: Problems) -> Dataset:
     """Checks every file, then raises all `problems`, the caller's too, before the long work of hashing slides."""
-    listing = _with_tcga_cases(listing)
+    listing = with_tcga_cases(listing)
     rows = [row for row in listing.rows if row.labelled]
     if listing.rows and not rows:
         problems.add(f"{listing.path}: no slide is labelled. In the column 'annotation', give a mask or write 'clean'.")
@@ -88,12 +88,10 @@ def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: P
         [item for item in opened if item[1].series], lambda item: item[1].series
     ):
         problems.add(f"{row.place}: {row.slide.name} and {first.slide.name} are one DICOM series. List one of them.")
-    names = listing.slide_names()
-    for one, another, *_ in _repeats(list(names), lambda path: names[path].casefold()):
-        problems.add(f"{listing.path}: {one} and {another} would share one name. Rename one.")
+    check_names(listing, problems)
     problems.raise_any()
 
-    slides = []
+    slides, names = [], listing.slide_names()
     for row, slide, truth, grandqc in opened:
         found, name = content(slide), names[row.slide]
         identity = listing.recipes[row.slide] if listing.recipes else found
@@ -112,7 +110,7 @@ def open_dataset(listing: Listing, protocol: Protocol, cache: Cache, problems: P
     )
 
 
-def _with_tcga_cases(listing: Listing) -> Listing:
+def with_tcga_cases(listing: Listing) -> Listing:
     """Slides with one barcode are of one patient, though the list names no case."""
     shared = Counter(tcga_case(row.slide) for row in listing.rows if row.labelled)
     rows = [
@@ -154,13 +152,19 @@ def _repeats(items: Sequence[Item], key: Callable[[Item], Hashable]) -> list[lis
     return [group for group in groups.values() if len(group) > 1]
 
 
+def check_names(listing: Listing, problems: Problems) -> None:
+    for first, *again in _repeats(listing.rows, lambda row: row.slide.resolve()):
+        problems.add(f"{again[0].place}: {first.slide.name} is listed twice. List it once.")
+    names = listing.slide_names()
+    for one, another, *_ in _repeats(list(names), lambda path: names[path].casefold()):
+        problems.add(f"{listing.path}: {one} and {another} would share one name. Rename one.")
+
+
 def _check_rows(rows: list[Row], problems: Problems) -> None:
     for row in rows:
         for kind, path in (("slide", row.slide), ("annotation", row.annotation), ("tissue", row.tissue)):
             if path and not path.is_file():
                 problems.add(f"{row.place}: the {kind} file {path} is not there.")
-    for first, *again in _repeats(rows, lambda row: row.slide.resolve()):
-        problems.add(f"{again[0].place}: {first.slide.name} is listed twice. List it once.")
     labelled = [row for row in rows if row.labelled]
     named = {row.case.casefold() for row in labelled}
     # A slide with no case is a case of its own name, which another row may have given too.

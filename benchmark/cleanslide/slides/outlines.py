@@ -15,7 +15,6 @@ from cleanslide.slides.shapes import Shape, read_shapes
 from cleanslide.slides.slide import Slide
 
 _UNCLASSIFIED = "unclassified"
-_ARTIFACT = "artifact"
 
 Outline = tuple[str, BaseGeometry]
 
@@ -29,7 +28,8 @@ class Outlines:
         return shapely.union_all([area for name, area in self.outlines if name != IGNORE]).area
 
 
-def read_outlines(path: Path, slide: Slide, card: Card) -> Outlines:
+def read_outlines(path: Path, slide: Slide, card: Card, sole: str = "artifact") -> Outlines:
+    """`sole` is the class of a file in which no shape has one."""
     known = _known_names(card)
     kept: list[Shape] = []
     holes: list[Shape] = []
@@ -51,9 +51,9 @@ def read_outlines(path: Path, slide: Slide, card: Card) -> Outlines:
     if not kept and (holes or skipped["with no area"] or skipped["detected"]):
         raise BadInput(
             f"{path}: has only dots, lines, exclusions or detected objects, which mark no area. "
-            "Outline the artifacts, or write 'clean' in its place."
+            f"Outline each {sole}, or write 'clean' in its place."
         )
-    classes, remarks = _classes(path, kept, known, card)
+    classes, remarks = _classes(path, kept, known, card, sole)
     if skipped:
         remarks.append(f"skipped shapes: {', '.join(f'{count} {why}' for why, count in sorted(skipped.items()))}")
     if holes:
@@ -87,7 +87,9 @@ def _known_names(card: Card) -> dict[str, str]:
     return {IGNORE: IGNORE} | {name.lower(): name.lower() for name in card.classes} | named
 
 
-def _classes(path: Path, shapes: Sequence[Shape], known: dict[str, str], card: Card) -> tuple[list[str], list[str]]:
+def _classes(
+    path: Path, shapes: Sequence[Shape], known: dict[str, str], card: Card, sole: str
+) -> tuple[list[str], list[str]]:
     def claimed(shape: Shape) -> str | None:
         return next((known[name] for name in shape.groups or (shape.title, _UNCLASSIFIED) if name in known), None)
 
@@ -96,11 +98,11 @@ def _classes(path: Path, shapes: Sequence[Shape], known: dict[str, str], card: C
     classified = shapely.STRtree([shape.area for shape, name in zip(shapes, found, strict=True) if name])
     if unclassified and classified.query(unclassified, "contains").size:
         raise BadInput(
-            f"{path}: an unclassified shape lies around classified ones, so it may be no artifact. Classify it, "
+            f"{path}: an unclassified shape lies around classified ones, so it may be no {sole}. Classify it, "
             f"or add '{_UNCLASSIFIED}' to shapes.skip in dataset.toml."
         )
-    if len(unclassified) == len(shapes) and (not card.classes or _ARTIFACT in known):
-        return [known.get(_ARTIFACT, _ARTIFACT)] * len(shapes), []
+    if len(unclassified) == len(shapes) and (not card.classes or sole in known):
+        return [known.get(sole, sole)] * len(shapes), []
     if len(set(found)) > MAX_CLASSES or UNANNOTATED in found:
         raise BadInput(f"{path}: has over {MAX_CLASSES} classes, or one named '{UNANNOTATED}'. Name yours in the card.")
     unclaimed = {(*shape.groups, _UNCLASSIFIED)[0] for shape, name in zip(shapes, found, strict=True) if not name}

@@ -25,7 +25,7 @@ def cells_under(area: BaseGeometry, slide: Slide) -> tuple[tuple[slice, slice], 
     return np.s_[low[1] : high[1], low[0] : high[0]], inside, inside | _crossed(starts, ends, rows, columns)
 
 
-def _crossings(starts: np.ndarray, ends: np.ndarray, axis: int, offset: float) -> tuple[np.ndarray, ...]:
+def crossings(starts: np.ndarray, ends: np.ndarray, axis: int, offset: float) -> tuple[np.ndarray, ...]:
     """For each time that an edge meets a line at a whole number plus `offset`: the edge, the line, and how far on."""
     first, last = np.sort(np.ceil([starts[:, axis] - offset, ends[:, axis] - offset]).astype(int), axis=0)
     edge = np.repeat(np.arange(len(starts)), last - first)
@@ -35,7 +35,7 @@ def _crossings(starts: np.ndarray, ends: np.ndarray, axis: int, offset: float) -
 
 def _centres_inside(starts: np.ndarray, ends: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """Along a row of centres, each crossing of the outline turns outside to inside, or back."""
-    edge, row, along = _crossings(starts, ends, 1, 0.5)
+    edge, row, along = crossings(starts, ends, 1, 0.5)
     x = starts[edge, 0] + along * (ends - starts)[edge, 0]
     turns = np.zeros((rows + 1, columns + 1), bool)  # The last row and column take what lies off the grid.
     np.logical_xor.at(turns, (row.clip(-1, rows), np.ceil(x - 0.5).clip(0, columns).astype(int)), True)
@@ -44,7 +44,7 @@ def _centres_inside(starts: np.ndarray, ends: np.ndarray, rows: int, columns: in
 
 def _crossed(starts: np.ndarray, ends: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """An edge is in a new cell just after its start and each grid line. One that runs along a line is in none."""
-    (edge_x, _, along_x), (edge_y, _, along_y) = (_crossings(starts, ends, axis, 0) for axis in (0, 1))
+    (edge_x, _, along_x), (edge_y, _, along_y) = (crossings(starts, ends, axis, 0) for axis in (0, 1))
     edge = np.concatenate([np.arange(len(starts)), edge_x, edge_y])
     along = np.concatenate([np.zeros(len(starts)), along_x, along_y]) + _NUDGE
     points = starts[edge] + along[:, None] * (ends - starts)[edge]

@@ -55,6 +55,10 @@ class Pixels:
                 out[row - y : row - y + part.shape[0], column - x : column - x + part.shape[1]] = part
         return out
 
+    def as_scanned(self, corner: Corner, side_px: int) -> np.ndarray:
+        """A square of level 0, which must lie within the slide."""
+        return np.asarray(self._read(0, *corner, corner[0] + side_px, corner[1] + side_px))
+
     def overview(self, size_px: tuple[int, int], frame: Box | None = None) -> np.ndarray:
         """The slide, or a frame of it, averaged down to a size, in memory that does not grow with the slide."""
         whole = self.slide.levels[0]
@@ -137,3 +141,8 @@ def _open(path: Path, key: str) -> tuple[openslide.OpenSlide, str]:
 def _tile_cache() -> openslide.OpenSlideCache:
     """One for all handles: by default each open slide has its own."""
     return openslide.OpenSlideCache(64 << 20)
+
+
+def close_slides() -> None:
+    """A deleted file keeps its room on the disk for as long as it is open."""
+    _open.cache_clear()

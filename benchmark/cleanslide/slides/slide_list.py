@@ -75,7 +75,7 @@ def _row(place: str, folder: Path, values: dict[str, str]) -> Row:
         place=place,
         slide=path(slide),
         labelled=bool(annotation),
-        annotation=path(annotation) if annotation.lower() not in ("", "clean") else None,
+        annotation=path(annotation) if annotation.lower() not in ("", "clean", "normal") else None,
         tissue=path(tissue) if tissue else None,
         fold=fold,
         case=case,

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from cleanslide.metrics.envelope import same_slides
+from cleanslide.metrics.files import AnyResult
 from cleanslide.metrics.measures import clean_fp_counts
 from cleanslide.metrics.result import Result
 from cleanslide.protocol import REGIONS
@@ -9,21 +11,24 @@ from cleanslide.protocol import REGIONS
 _SLIDE_SLACK = 4  # One slide has its own Otsu threshold, and moves more than a pooled figure does.
 
 
-def figures(result: Result) -> dict[str, float]:
+def figures(result: AnyResult) -> dict[str, float]:
     """Every metric and interval, and each fold's clean FP, on which verdicts rest."""
     found = {
         f"{name}{suffix}": number
         for name, estimate in result.metrics.by_name().items()
         for suffix, number in (("", estimate.value), (".low", estimate.low), (".high", estimate.high))
     }
-    for fold in sorted({slide.fold for slide in result.slides}):
+    slides = result.slides if isinstance(result, Result) else []
+    for fold in sorted({slide.fold for slide in slides}):
         for region in REGIONS:
-            part, whole = clean_fp_counts([slide for slide in result.slides if slide.fold == fold], region)
+            part, whole = clean_fp_counts([slide for slide in slides if slide.fold == fold], region)
             found[f"clean_fp.{region} in fold {fold}"] = part.sum() / whole.sum() if whole.any() else None
     return {name: number for name, number in found.items() if number is not None}
 
 
-def _shares(result: Result) -> dict[str, float]:
+def _shares(result: AnyResult) -> dict[str, float]:
+    if not isinstance(result, Result):
+        return {f"the accuracy on {name}": share for name, share in result.by_slide("accuracy").items()}
     found = {
         f"the flagged share of {slide.name}'s {name} region": sum(region.flagged.values()) / region.total
         for slide in result.slides
@@ -44,25 +49,27 @@ def _gaps(theirs: dict[str, float], ours: dict[str, float], tolerance: float) ->
             yield f"{name} is {was} in the file, but {now}"
 
 
-def figure_gaps(claimed: Result, found: Result, tolerance: float) -> Iterator[str]:
+def figure_gaps(claimed: AnyResult, found: AnyResult, tolerance: float) -> Iterator[str]:
     yield from _gaps(figures(claimed), figures(found), tolerance)
     yield from _gaps(_shares(claimed), _shares(found), _SLIDE_SLACK * tolerance)
 
 
-def label_gaps(claimed: Result, found: Result) -> Iterator[str]:
+def label_gaps(claimed: AnyResult, found: AnyResult) -> Iterator[str]:
     """True figures under another name would mislead as much as false ones."""
 
-    def labels(result: Result) -> dict[str, object]:
+    def labels(result: AnyResult) -> dict[str, object]:
         # The whole digest takes in the libraries, which are the image's in a rerun.
         detector = result.detector.model_dump(exclude={"digest"})
-        return (
-            {f"detector.{name}": value for name, value in detector.items()}
-            | {f"dataset.{name}": value for name, value in result.dataset}
-            | {f"pool.{name}": value for name, value in result.pool.model_dump(exclude={"folds", "whole"}).items()}
-            | {f"slide {slide.name}": (slide.case, slide.fold, slide.clean) for slide in result.slides}
-            | {"protocol": result.protocol.model_dump(mode="json"), "incomplete": result.incomplete}
-        )
+        found: dict[str, object] = {f"detector.{name}": value for name, value in detector.items()}
+        found |= {f"dataset.{name}": value for name, value in result.dataset}
+        if isinstance(result, Result):
+            found |= {f"pool.{name}": x for name, x in result.pool.model_dump(exclude={"folds", "whole"}).items()}
+        else:
+            found["training"] = result.training
+        return found | {"protocol": result.protocol.model_dump(mode="json"), "incomplete": result.incomplete}
 
+    if not same_slides(claimed, found):
+        yield "Its slides, cases, labels or regions are not as they are"
     theirs, ours = labels(claimed), labels(found)
     for name in theirs | ours:
         if theirs.get(name) != ours.get(name):

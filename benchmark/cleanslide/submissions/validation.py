@@ -10,8 +10,9 @@ from cleanslide.detection.gpus import visible_gpus
 from cleanslide.errors import BadInput, BadManifest, DetectorFailed, NotFinite, WrongShape
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.request import plain_params
-from cleanslide.submissions.exercise import Exercise, NotApplicable
-from cleanslide.submissions.specimen import specimen
+from cleanslide.submissions.artifact_exercise import ArtifactExercise
+from cleanslide.submissions.exercise import NotApplicable
+from cleanslide.submissions.tumor_exercise import TumorExercise
 
 Outcome = Literal["passed", "failed", "warning", "skipped"]
 
@@ -20,7 +21,8 @@ REMEDIES = {
     "imports": "detector.py must import and define a class Detector that takes [params]. In a container, its libraries "
     "must be in requirements.txt.",
     "runs": "See the log for where it stopped. If that was a download, declare it under [weights].",
-    "shapes": "score returns an array (n, h, w), where h and w divide 128. An encoder returns one row a tile.",
+    "shapes": "score returns an array (n, h, w), where h and w divide 128; or a classifier's (n,). "
+    "An encoder returns one row a tile.",
     "finite scores": "Look for a division by zero or the logarithm of zero, which blank glass brings out.",
     "rerun": "Seed every generator: from `seed` in fit, and from `seeds` in score.",
     "save and load": "save must write, and load restore, everything that fit sets. load runs in a fresh process.",
@@ -30,8 +32,11 @@ REMEDIES = {
     "no augmentation, and no statistics over the batch.",
     "ink above tissue": "Higher must mean more anomalous, so negate the scores if they are inverted. "
     "A detector that is not meant to find ink can pass over this.",
+    "tumour above normal": "Higher must mean more like tumour, so negate the scores if they are inverted. "
+    "A classifier that learns slowly may need more patches than this check has.",
 }
-_ADVICE_ONLY = "ink above tissue"
+_EXERCISES = {"artifact": ArtifactExercise, "tumor": TumorExercise}
+_ADVICE_ONLY = [each.advice for each in _EXERCISES.values()]
 
 
 @dataclass(frozen=True)
@@ -63,10 +68,11 @@ class Validation:
 
 
 def validate(detector: str | Path, *, params: Mapping[str, Any] | None = None, **options: Any) -> Validation:
-    """Runs the checks on two small generated slides, in the runtime that `options` choose."""
+    """Runs the checks on small generated slides, in the runtime that `options` choose."""
     with workshop(checked_options(options)) as shop:
         made = {check.name: check for check in _checks(detector, plain_params(params), shop)}
-    return Validation([made.get(name, Check(name, "skipped", "another check failed")) for name in REMEDIES])
+    names = [name for name in REMEDIES if name not in _ADVICE_ONLY or name in made]
+    return Validation([made.get(name, Check(name, "skipped", "another check failed")) for name in names])
 
 
 def _checks(name: str | Path, params: dict[str, Any], shop: Workshop) -> Iterator[Check]:
@@ -78,7 +84,8 @@ def _checks(name: str | Path, params: dict[str, Any], shop: Workshop) -> Iterato
     yield Check("manifest", "passed", f"runs in {detector.container.image if detector.container else 'a process'}")
     settings = replace(shop.context.settings, devices="" if detector.device == "cpu" else visible_gpus()[0].id)
     with shop.cache.temporary() as scratch:
-        exercise = Exercise(detector, specimen(shop.context), settings, scratch)
+        exercise = _EXERCISES[detector.manifest.task](detector, shop, settings, scratch)
+        yield Check(exercise.advice, "skipped", "another check failed")  # Unless it is reached.
         yield (imported := _tried("imports", exercise.imports))
         if imported.outcome == "failed":
             return
@@ -94,7 +101,7 @@ def _checks(name: str | Path, params: dict[str, Any], shop: Workshop) -> Iterato
         yield _tried("save and load", exercise.save_and_load)
         yield _tried("order and batching", exercise.order_and_batching)
         yield _tried("encoders", exercise.encoders)
-        yield _tried(_ADVICE_ONLY, exercise.ink_above_tissue)
+        yield _tried(exercise.advice, exercise.sense)
 
 
 def _tried(name: str, check: Callable[[], str]) -> Check:
@@ -103,4 +110,4 @@ def _tried(name: str, check: Callable[[], str]) -> Check:
     except NotApplicable as reason:
         return Check(name, "skipped", str(reason))
     except (DetectorFailed, BadInput) as error:
-        return Check(name, "warning" if name == _ADVICE_ONLY else "failed", str(error))
+        return Check(name, "warning" if name in _ADVICE_ONLY else "failed", str(error))

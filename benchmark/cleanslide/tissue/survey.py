@@ -14,6 +14,7 @@ from cleanslide.protocol import THUMBNAIL_PX
 from cleanslide.slides.grid import nearest
 from cleanslide.slides.reader import Pixels
 from cleanslide.slides.slide import Slide
+from cleanslide.tissue.brightness import SIDE_PX, brightness_mask
 from cleanslide.tissue.colour import saturation_masks, standing_out, teal_ink, without_noise
 from cleanslide.tissue.entropy import entropy_mask, entropy_size
 
@@ -26,6 +27,7 @@ class Survey:
     saturated: np.ndarray
     saturated_or_dark: np.ndarray
     entropy: np.ndarray
+    brightness: np.ndarray
     teal: np.ndarray
     thumbnail: np.ndarray  # For pictures.
 
@@ -52,7 +54,9 @@ def survey_slide(pixels: Pixels) -> Survey:
     cells = np.maximum(np.round(np.multiply(slide.scanned[2:], slide.grid[::-1]) / slide.levels[0]), 1).astype(int)
     teal = teal_ink(cv2.resize(overview, cells.tolist(), interpolation=cv2.INTER_AREA))
     thumbnail = cv2.resize(look.thumbnail, fitted_size(slide, _PICTURE_PX), interpolation=cv2.INTER_AREA)
-    return Survey(look.saturated, look.saturated_or_dark, entropy, nearest(teal, slide, slide.bounds), thumbnail)
+    dark = brightness_mask(cv2.resize(overview, fitted_size(slide, SIDE_PX), interpolation=cv2.INTER_AREA))
+    dark, teal = (nearest(mask, slide, slide.bounds) for mask in (dark, teal))
+    return Survey(look.saturated, look.saturated_or_dark, entropy, dark, teal, thumbnail)
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ class ArmResults:
     @cached_property
     def rosters(self) -> set[str]:
         """One, unless its seeds disagree on the slides."""
-        return {roster_of(result) for result in self.results}
+        return {result.roster() for result in self.results}
 
     @cached_property
     def folds(self) -> list[str]:
@@ -128,7 +128,3 @@ class ArmResults:
 
 def slides_of(result: Result) -> list[SlideCounts]:
     return sorted(result.slides, key=lambda slide: slide.name)
-
-
-def roster_of(result: Result) -> str:
-    return repr([(slide.name, slide.case, slide.fold, slide.clean) for slide in slides_of(result)])

@@ -111,6 +111,13 @@ class Sensitivity(Kind):
             folds = (self.folds or {}).get(name)
             rates = [([arm.rate(arm.sensitivity(name), folds) for arm in pair], pair[1].name) for pair in pairs]
             defined = [(old, new, arm) for (old, new), arm in rates if old is not None and new is not None]
+            if folds and (not defined or set(folds) - set(baseline.folds)):
+                known = ", ".join(baseline.folds)
+                return (
+                    "undefined",
+                    f"{name} is to be judged in {', '.join(folds)}, but lacks cells there. The folds are {known}.",
+                    {},
+                )
             if not defined:
                 continue
             before, after, worst = min(defined, key=lambda each: each[1] - each[0])
@@ -119,7 +126,7 @@ class Sensitivity(Kind):
             if tolerance is None:
                 bar = "not guarded"
             elif before - after <= tolerance + SLACK:
-                bar = f"may fall {tolerance:g}"
+                bar = f"may fall {tolerance:g}" + ("; it had no more to lose" if before <= tolerance else "")
             else:
                 bar, met = f"falls more than {tolerance:g}", False
             where = (f" in {', '.join(folds)}" if folds else "") + (f", at worst in {worst}," if via else "")

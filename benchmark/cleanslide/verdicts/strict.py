@@ -5,6 +5,7 @@ moves all the slides that it scores. This one asks for a fall beyond the seeds' 
 """
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -32,18 +33,20 @@ class StrictVerdict(Strict):
     text: str
 
 
-def seed_margin(baseline: ArmResults, candidate: ArmResults, region: Region) -> float:
+def seed_margin(baseline: ArmResults, candidate: ArmResults, region: Region, whole: Sequence[ArmResults]) -> float:
     """The ratio that one time in twenty, seeds alone would get below."""
-    logs = [np.log([rate for rate in arm.rates_by_seed(region) if rate]) for arm in (baseline, candidate)]
+    logs = [np.log([rate for rate in arm.rates_by_seed(region) if rate]) for arm in whole]
     squares = sum(float(np.var(each)) * len(each) for each in logs if len(each) > 1)
     deviation = math.sqrt(squares / max(1, sum(len(each) - 1 for each in logs if len(each))))
     error = max(MIN_SEED_SD, deviation) * math.sqrt(1 / len(baseline.seeds) + 1 / len(candidate.seeds))
     return min(MAX_MARGIN, math.exp(-_NORMAL_95 * error))
 
 
-def strict_verdict(baseline: ArmResults, candidate: ArmResults, region: Region, guard: Outcome) -> StrictVerdict:
-    """`guard` is what the criteria on sensitivity came to."""
-    margin = seed_margin(baseline, candidate, region)
+def strict_verdict(
+    baseline: ArmResults, candidate: ArmResults, region: Region, guard: Outcome, whole: Sequence[ArmResults]
+) -> StrictVerdict:
+    """`guard` is what the criteria on sensitivity came to. `whole` is the arms with all their seeds."""
+    margin = seed_margin(baseline, candidate, region, whole)
     old, new = (arm.rates_by_case(region) for arm in (baseline, candidate))
     cases = int(np.count_nonzero(~np.isnan(old + new)))
     below, above = int(np.count_nonzero(new < margin * old)), int(np.count_nonzero(new > margin * old))

@@ -1,30 +1,18 @@
-"""study.toml: the data set, protocol, arms and criteria, all fixed before a run."""
+"""study.toml for the artifact track: the data set, protocol, arms and criteria, all fixed before a run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, model_validator
 
-from cleanslide.builtin import locate
-from cleanslide.cache.digests import file_digest
 from cleanslide.metrics.result import Result
 from cleanslide.protocol import PAPER_POOLS, PLAIN_POOLS, PoolRule, Protocol
-from cleanslide.userfiles import Name, Strict, read_toml
+from cleanslide.userfiles import Name, Strict
 from cleanslide.verdicts.attribution import Ladder
-from cleanslide.verdicts.criteria import Criterion, Tolerance, default_criteria
-from cleanslide.verdicts.verdict import StudyRecord
-
-STUDY_COPY = "study-as-run.toml"  # In a run's folder, for `board` and `check`.
-DEFAULT_SEED = 42
-DEFAULT_TOLERANCES = {
-    "mean_sensitivity_at_5pct_fp": 0.01,
-    "clean_fp.entropy": 0.01,
-    "auroc": 0.01,
-    "sensitivity.*": 0.02,
-}
-Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+from cleanslide.verdicts.criteria import Criterion, default_criteria
+from cleanslide.verdicts.design import BaseDesign, BaseStudy, Seeds
 
 
 class ArmDesign(Strict):
@@ -54,46 +42,19 @@ class Analysed(Strict):
     candidate: str
 
 
-class PublishedResult(Strict):
-    arm: str
-    seed: int | None = None
-    metrics: dict[str, float]  # Named as in `clean_fp.entropy`.
-
-
-class Published(Strict):
-    source: str
-    results: list[PublishedResult] = []
-
-
-class Design(Strict):
-    name: Name | None = None
-    description: str = ""
-    dataset: str
+class Design(BaseDesign):
+    task: Literal["artifact"] = "artifact"
     fit_on: str | None = None  # Another data set. Without one, `dataset` is cross-validated.
-    seeds: Seeds = [DEFAULT_SEED]
     protocol: Protocol = Field(default_factory=Protocol)
     pools: dict[Name, PoolRule] = {}
     arms: dict[Name, ArmDesign] = {}
     criteria: dict[Name, Criterion] = Field(default_factory=default_criteria, min_length=1)
     comparisons: list[Comparison] = []
     analysis: Analysed | None = None
-    published: Published | None = None
-    tolerances: dict[str, Tolerance] | None = Field(None, min_length=1)  # By metric or pattern, for `check`.
 
     @property
     def pool_rules(self) -> dict[str, PoolRule]:
         return PLAIN_POOLS | PAPER_POOLS | self.pools
-
-    @field_validator("tolerances", mode="before")
-    @classmethod
-    def _with_dotted_names(cls, given: object) -> object:
-        """TOML reads `clean_fp.entropy = 0.01` as a table."""
-        if not isinstance(given, dict):
-            return given
-        flat: dict[str, object] = {}
-        for name, value in given.items():
-            flat |= {f"{name}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
-        return flat
 
     def arms_on(self, pool: str, test_on: str | None) -> list[ArmDesign]:
         return [arm for arm in self.arms.values() if (arm.pool, arm.test_on) == (pool, test_on)]
@@ -106,7 +67,7 @@ class Design(Strict):
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
-        if taken := self.pools.keys() & PLAIN_POOLS:
+        if taken := self.pools.keys() & {*PLAIN_POOLS} - {"brightness"}:
             raise ValueError(f"the pool '{min(taken)}' is built in. Give yours another name")
         wanted = [("pool", arm.pool, [*self.pool_rules]) for arm in self.arms.values()]
         uncut = [name for name, rule in self.pool_rules.items() if not rule.size_of]
@@ -148,11 +109,11 @@ class Design(Strict):
 
 
 @dataclass(frozen=True)
-class Study:
+class Study(BaseStudy):
     design: Design
-    folder: Path  # What its paths are relative to.
-    record: StudyRecord | None  # None for a run that has no study file.
-    file: Path | None = None
+
+    def trials(self) -> dict[str, list[int]]:
+        return {name: self.design.seeds_of(arm) for name, arm in self.design.arms.items()}
 
     def test_of(self, result: Result) -> str | None:
         """The `test_on` that a result was made under, going by its arm's name."""
@@ -162,26 +123,17 @@ class Study:
         ends = (name for name in tests if result.arm.endswith(f"-on-{Path(name).name}"))
         return next(ends, None) if result.pool.dataset else None
 
+    def seeds_for(self, result: Result) -> set[int]:
+        design = self.design
+        own = design.arms.get(result.arm)
+        theirs = [own] if own else design.arms_on(result.pool.name, self.test_of(result))
+        return {seed for arm in theirs for seed in design.seeds_of(arm)} or set(design.seeds)
+
     def departures(self, *sides: Sequence[Result]) -> list[str]:
         """A verdict bears the study's digest, so it must say where its seeds were picked afterwards."""
         found = []
         for results in sides if self.record else ():
-            name, pool, used = results[0].arm, results[0].pool.name, [result.seed for result in results]
-            theirs = (
-                [self.design.arms[name]]
-                if name in self.design.arms
-                else self.design.arms_on(pool, self.test_of(results[0]))
-            )
-            fixed = {seed for arm in theirs for seed in self.design.seeds_of(arm)} or set(self.design.seeds)
+            fixed, used = self.seeds_for(results[0]), sorted((each.seed for each in results), key=lambda s: s or 0)
             if set(used) not in (fixed, {None}):
-                found.append(
-                    f"{name} has the seeds {sorted(used, key=lambda seed: seed or 0)}, not the study's {sorted(fixed)}."
-                )
+                found.append(f"{results[0].arm} has the seeds {used}, not the study's {sorted(fixed)}.")
         return found
-
-
-def read_study(name: str | Path) -> Study:
-    path = locate(name, "leaderboards", "study.toml")
-    design = read_toml(path, Design)
-    named = design.name or (path.parent.resolve().name if path.name in ("study.toml", STUDY_COPY) else path.stem)
-    return Study(design, path.parent, StudyRecord(name=named, digest=file_digest(path)), path)

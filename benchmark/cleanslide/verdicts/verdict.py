@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from cleanslide.cache.digests import digest
 from cleanslide.errors import BadInput
+from cleanslide.metrics.envelope import DatasetRecord
 from cleanslide.metrics.measures import FEW_CASES
-from cleanslide.metrics.result import DatasetRecord
 from cleanslide.protocol import PRIMARY_REGION
 from cleanslide.userfiles import Strict
 from cleanslide.verdicts.arm import ArmResults
@@ -84,8 +84,12 @@ def judge(
     cautions: Sequence[str] = (),
     via: Sequence[ArmResults] = (),
     seeds: Sequence[int] | None = None,
+    guards: Sequence[Sensitivity] = (),
 ) -> Verdict:
-    """With `seeds`, the criteria go by those alone, and the others serve only for the seed floor."""
+    """With `seeds`, the criteria go by those alone, and the others only show how far seeds differ.
+
+    `guards` are what the study asks of these arms elsewhere, for our stricter rule where `criteria` have none.
+    """
     check_same_terms(every := [baseline, *via, candidate])
     first, (old, *between, new) = baseline.results[0], (arm.on(seeds) for arm in every)
     tests = []
@@ -111,7 +115,7 @@ def judge(
         via=sides[2:],
         seeds=[*seeds] if seeds else None,
         criteria=tests,
-        strict=_strict(old, new, tests),
+        strict=_strict(old, new, tests, guards, [baseline, candidate]),
         seed_floor=floor,
         cautions=[
             *cautions,
@@ -125,13 +129,21 @@ def judge(
     )
 
 
-def _strict(baseline: ArmResults, candidate: ArmResults, tests: Sequence[Tested]) -> StrictVerdict | None:
+def _strict(
+    baseline: ArmResults,
+    candidate: ArmResults,
+    tests: Sequence[Tested],
+    others: Sequence[Sensitivity],
+    whole: Sequence[ArmResults],
+) -> StrictVerdict | None:
     regions = [each.criterion.region for each in tests if isinstance(each.criterion, Ratio | Bootstrap)]
     if not regions:
         return None
     guards = [each.outcome for each in tests if isinstance(each.criterion, Sensitivity)]
-    guards = guards or [Sensitivity().test(baseline, candidate, ())[0]]
-    return strict_verdict(baseline, candidate, regions[0], next((each for each in guards if each != "met"), "met"))
+    guards = guards or [each.test(baseline, candidate, ())[0] for each in others or [Sensitivity()]]
+    return strict_verdict(
+        baseline, candidate, regions[0], next((each for each in guards if each != "met"), "met"), whole
+    )
 
 
 def check_same_terms(arms: Sequence[ArmResults]) -> None:

@@ -24,7 +24,7 @@ import numpy as np
 
 from . import wire
 from .gpu import Halving, insist_on_gpu
-from .pool import PIXELS, Pool, unwrap
+from .pool import PIXELS, Labelled, Pool, unwrap
 
 _Reply = tuple[dict[str, Any], dict[str, np.ndarray]]
 
@@ -75,7 +75,11 @@ class Worker:
         return {}, {"out": self._in_parts(lambda part: _numbers(encoder(tiles[part])), len(tiles))}
 
     def fit(self, arrays: dict[str, np.ndarray], seed: int, checkpoints: str) -> _Reply:
-        self._detector.fit(Pool(self._ask, arrays["weights"], Path(checkpoints)), seed)
+        if "weights" in arrays:
+            self._detector.fit(Pool(self._ask, arrays["weights"], Path(checkpoints)), seed)
+        else:
+            sets = (Labelled(self._ask, name, arrays[name], Path(checkpoints)) for name in ("train", "validation"))
+            self._detector.fit(*sets, seed)
         return {}, {}
 
     def save(self, _: object, folder: str) -> _Reply:

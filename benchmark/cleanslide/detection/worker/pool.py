@@ -76,3 +76,12 @@ class Pool(Items):
     def tiles(self, which: str | int) -> Items:
         """Each distinct tile once: an encoder's outputs, by its name; or pixels, by the tile's size."""
         return Items(self._ask, which)
+
+
+class Labelled(Items):
+    """A classifier's patches for training or for validation."""
+
+    def __init__(self, ask: Ask, name: str, labels: np.ndarray, checkpoints: Path) -> None:
+        super().__init__(ask, name)
+        self.labels = labels.astype(np.int64)
+        self.checkpoints = checkpoints

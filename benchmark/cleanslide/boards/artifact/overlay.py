@@ -1,16 +1,14 @@
 """One picture a slide: the truth, and beside it each arm's flags and the region that they are counted in."""
 
-import json
 import math
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
-from PIL.PngImagePlugin import PngInfo
 
 from cleanslide.boards.drawing import BLUE, ORANGE, OUTLINE, OUTSIDE, Canvas, write
-from cleanslide.boards.worst import PANELS_KEY
+from cleanslide.boards.worst import save_with_panels
 from cleanslide.pools.layout import Layout
 from cleanslide.protocol import IGNORE, PRIMARY_REGION
 from cleanslide.tissue.survey import Survey
@@ -41,8 +39,7 @@ def draw_overlay(
     state = "clean" if slide.truth.clean else ", ".join(name for name in classes[1:] if name != IGNORE)
     sheet, corners = _sheet(f"{slide.name}, fold {slide.fold}: {state}. Data set: {dataset_label}", panels)
     where = {arm: [*corner, *canvas.size, count] for (arm, count), corner in zip(flagged.items(), corners, strict=True)}
-    (text := PngInfo()).add_text(PANELS_KEY, json.dumps(where))
-    sheet.save(file, compress_level=3, pnginfo=text)
+    save_with_panels(sheet, where, file)
 
 
 def _sheet(title: str, panels: list[tuple[str, Image.Image]]) -> tuple[Image.Image, list[tuple[int, int]]]:

@@ -1,0 +1,1 @@
+"""How the artifact track is shown."""

@@ -1,0 +1,1 @@
+"""How the tumour track is shown."""

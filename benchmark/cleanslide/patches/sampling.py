@@ -1,0 +1,46 @@
+"""How many patches of each class each slide gives."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from cleanslide.cache.digests import digest
+from cleanslide.patches.roster import Member
+from cleanslide.tumor_protocol import BESIDE, BOUNDARY, NORMAL, PURE, SPLITS, Patching
+
+SPARE = 0.1  # Extracted beyond a slide's part, to make up for slides with less tissue than was reckoned.
+
+Counts = Mapping[str, Mapping[int, int]]  # By slide, and then by class.
+
+
+def spread(target: int, room: Mapping[str, int]) -> dict[str, int]:
+    """Evenly, but for slides that have less. Their shortfall goes to the others."""
+    parts = {}
+    for done, name in enumerate(sorted(room, key=lambda name: (room[name], digest(name)))):
+        parts[name] = min(room[name], target // (len(room) - done))
+        target -= parts[name]
+    return parts
+
+
+def allotted(members: Sequence[Member], room: Counts, patching: Patching, more: float = 0) -> dict[str, dict[int, int]]:
+    counts: dict[str, dict[int, int]] = {member.name: {} for member in members}
+    for split in SPLITS:
+        for kind in (NORMAL, BESIDE, BOUNDARY, PURE):
+            giving = {m.name: room[m.name][kind] for m in members if m.split == split and kind in room[m.name]}
+            for name, count in spread(math.ceil(patching.target(split) * (1 + more)), giving).items():
+                counts[name][kind] = count
+    return counts
+
+
+def quotas(members: Sequence[Member], outlined: Counts, patching: Patching) -> dict[str, dict[int, int]]:
+    """What to extract at most. It needs no slide's pixels, so slides can come and go one at a time.
+
+    `outlined` is the tumour patches that each annotation has room for. Normal tissue is taken to be ample.
+    """
+    ample = 2 * max(patching.per_class, patching.test_per_class)
+    room = {
+        each.name: {**outlined[each.name], **({BESIDE: ample} if each.exhaustive else {})}
+        if each.annotation
+        else {NORMAL: ample}
+        for each in members
+    }
+    return allotted(members, room, patching, SPARE)
