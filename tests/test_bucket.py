@@ -1,43 +1,78 @@
 import hashlib
+import io
+import json
+import os
 import shutil
+import socket
+import subprocess
 from collections import Counter
+from contextlib import suppress
+from types import SimpleNamespace
 
-import boto3
 import pytest
-from moto.server import ThreadedMotoServer
+from minio import Minio
 
 import cleanslide
+from cleanslide.cache.pruning import PARTS
 from cleanslide.errors import BadInput, Problems, TaskFailed
 from cleanslide.patches.extraction import Extraction
 from cleanslide.patches.roster import members_of
 from cleanslide.slides.listing import find_listing
 from cleanslide.tumor_protocol import Patching
-from makers import ROOT, cli, write_detector
+from makers import ROOT, cli, wait_until, write_detector
 from nodes import REDNESS
 
 
 @pytest.fixture(scope="module")
-def bucket(nodes):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    address = "http://{}:{}".format(*server.get_host_and_port())
-    client = boto3.client("s3", "us-east-1", endpoint_url=address, aws_access_key_id="a", aws_secret_access_key="b")
-    client.create_bucket(Bucket="camelyon-dataset", ACL="public-read")
+def server(tmp_path_factory):
+    if not shutil.which("minio"):
+        pytest.skip("needs MinIO's server")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*probe.getsockname())
+    settings = {
+        "MINIO_ROOT_USER": "user",
+        "MINIO_ROOT_PASSWORD": "password",
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+    }
+    command = "minio", "server", "--quiet", "--address", address, tmp_path_factory.mktemp("minio")
+    with subprocess.Popen(command, env=os.environ | settings, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield address
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def bucket(server, nodes):
+    client, public = (
+        Minio(server, access_key="user", secret_key="password", secure=False),
+        "arn:aws:s3:::camelyon-dataset",
+    )
+
+    def made():
+        with suppress(Exception):  # Until the server is up.
+            return client.make_bucket(bucket_name="camelyon-dataset") or True
+
+    wait_until(made, 60)
+    rights = {"Action": ["s3:GetObject", "s3:ListBucket"], "Resource": [public, f"{public}/*"]}
+    policy = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*", **rights}]}
+    client.set_bucket_policy(bucket_name="camelyon-dataset", policy=json.dumps(policy))
     files = {f"images/{file.name}": file.read_bytes() for file in nodes.glob("*.tiff")}
     files |= {f"annotations/{file.name}": file.read_bytes() for file in nodes.glob("*.xml")}
     sums = "".join(f"{hashlib.md5(content).hexdigest()} *{name}\n" for name, content in files.items())
-    for name, content in (
-        files | {"checksums.md5": sums + f"{'0' * 32} *images/bad.tiff", "images/bad.tiff": "x"}
-    ).items():
-        client.put_object(Bucket="camelyon-dataset", Key=f"CAMELYON16/{name}", Body=content, ACL="public-read")
-    yield address
-    server.stop()
+    files |= {"checksums.md5": f"{sums}{'0' * 32} *images/bad.tiff".encode(), "images/bad.tiff": b"x"}
+    for name, content in files.items():
+        place = {"bucket_name": "camelyon-dataset", "object_name": f"CAMELYON16/{name}"}
+        client.put_object(**place, data=io.BytesIO(content), length=len(content))
+    return f"http://{server}"
 
 
 @pytest.fixture
 def home(bucket, nodes, tmp_path, monkeypatch):
     """The built-in card, with our slides and server."""
-    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "5")  # So that the listing has several pages.
+    monkeypatch.setattr("cleanslide.fetching.bucket.PAGE_KEYS", 5)  # So that the listing has several pages.
     (home := tmp_path / "data").mkdir()
     card = (ROOT / "datasets/camelyon16/dataset.toml").read_text()
     (home / "dataset.toml").write_text(card.replace('host = "s3"', f'host = "s3"\napi = "{bucket}"'))
@@ -106,7 +141,7 @@ def test_extracting_holds_one_slide_at_a_time_deletes_only_its_own_and_gives_the
     assert (held, [*map(str, home.rglob("*.tiff*"))]) == ([2] * 12, [theirs])
     assert cleanslide.fetch(home, extract=home).downloaded == 0
 
-    cleanslide.cache_usage(prune=True, older_than=0)
+    cleanslide.cache_usage(prune=True, parts=[part for part in PARTS if part != "extracted"])
     streamed = result_on(home, tmp_path / "a")
     (home / "study.toml").write_text((home / "study.toml").read_text() + "seed = 1\n")
     with pytest.raises(BadInput, match=r"lacks n00\.tiff, n01\.tiff, n02\.tiff and 8 more"):
@@ -114,3 +149,10 @@ def test_extracting_holds_one_slide_at_a_time_deletes_only_its_own_and_gives_the
     monkeypatch.setenv("CLEANSLIDE_CACHE", str(tmp_path / "other"))
     plain = result_on(nodes, tmp_path / "c")
     assert (streamed.slides, streamed.makings[:2]) == (plain.slides, plain.makings[:2])
+
+
+def test_extracting_stops_before_a_download_if_the_patches_will_not_fit(home, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4_000_000))
+    with pytest.raises(TaskFailed, match="lower the study's per_class"):
+        cleanslide.fetch(home, extract=home)
+    assert not [*home.rglob("*.tiff*")]

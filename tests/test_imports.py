@@ -26,6 +26,7 @@ STAGES = [
     "runs",
     "submissions",
     "cohorts",
+    "screening",
     "fetching",
     "analysis",
     "cli",

@@ -57,6 +57,7 @@ def test_exclusions_are_cut_out_overlaps_count_once_and_crossed_rings_are_mended
     bow_tie = np.array([[1000, 0], [1100, 100], [1100, 0], [1000, 100]], float)
     groups = ("_0", square(0, 0, 100)), ("_1", square(50, 0, 100)), ("_2", square(10, 10, 20)), ("Tumor", bow_tie)
     assert lesions_of(tmp_path, *groups).tumor.area == 15_000 - 400 + 5000
+    assert lesions_of(tmp_path, ("metastases", square(0, 0, 100)), ("normal", square(9, 9, 50))).tumor.area == 7500
     assert lesions_of(tmp_path, ("None", square(0, 0, 100))).tumor.area == 10_000
 
 

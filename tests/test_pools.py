@@ -7,9 +7,10 @@ from PIL import Image
 import cleanslide
 from cleanslide.pools.boxes import pool_patches, scoring_windows
 from cleanslide.pools.layout import Layout
-from cleanslide.pools.looks import clear_share, reduced
+from cleanslide.pools.looks import reduced
 from cleanslide.pools.pool import Picking, build_pool
 from cleanslide.protocol import PoolRule
+from cleanslide.tissue.density import clear_share
 from makers import DARKNESS, HEIGHT, WIDTH, dataset_at, write_detector
 
 

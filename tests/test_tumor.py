@@ -16,6 +16,7 @@ from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics import roc
 from cleanslide.metrics.tumor_measures import at_or_above, curve_thresholds, youden_threshold
 from cleanslide.patches.roster import members_of
+from cleanslide.phantom.lymph import _as_xml
 from cleanslide.runs.options import Options, workshop
 from cleanslide.runs.tumor.stock import open_stock
 from cleanslide.slides.listing import find_listing
@@ -146,6 +147,9 @@ def test_splits_are_drawn_by_case_whatever_the_order_and_spelling(tmp_path):
         ("n08.tiff,normal,test", "copy.tiff,normal,test", "n00 is a copy of copy"),
         ("n08.tiff,normal,test", "n08.tiff,normal,test,N00", "case n00 is in train and in test, so the one would leak"),
         ("n08.tiff,normal,test", "gone.tiff,normal,test", r"gone\.tiff is not there"),
+        ("split,case", "splits,case", "'splits' meant to be 'split'"),
+        ("split,case", "fold,case", "'fold' meant to be 'split'"),
+        ("n09.xml", "n01.xml", r"n01\.xml is the annotation of n01\.tiff too"),
         ("n09.xml", "n09.tiff", "takes polygons"),
         (",test", ",train", "no normal slide is left for test"),
     ],
@@ -291,3 +295,21 @@ def test_with_no_signal_a_split_by_slide_finds_none_and_a_split_by_patch_does(tm
 def test_the_artifact_track_has_the_brightness_pool_too(cohort, warm, tmp_path):
     (result,) = cleanslide.run(dataset=cohort, detector="texture", pools=["brightness"], out=tmp_path / "out").results
     assert (result.pool.tissue, result.pool.whole.patches > 0) == ("brightness", True)
+
+
+def test_an_encoders_batch_does_not_give_the_label_away(run, tmp_path):
+    code = """
+class Detector:
+    def encode_red(self, patches):
+        return np.full(len(patches), patches[..., 0].std())
+    def score(self, patches, seeds):
+        return patches["red"]
+"""
+    (result,) = run(classifier(tmp_path / "batchwise", code, "[encoders.red]")).results
+    assert result.metrics.auroc.value == pytest.approx(0.5, abs=0.2)
+
+
+def test_tumour_outside_the_tissue_and_a_missed_target_are_said(run, own_nodes):
+    _as_xml([("Tumor", np.array([[0, 0], [250, 0], [0, 250]]))]).write(own_nodes / "n09.xml")
+    lost, short = run(study=own_nodes).results[0].notes
+    assert (lost.endswith("gives no patch: n09."), "test boundary_tumor" in short) == (True, True)

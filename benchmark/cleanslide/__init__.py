@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from cleanslide.runs.running import demo as demo
     from cleanslide.runs.running import run as run
     from cleanslide.runs.supplied import score as score
+    from cleanslide.screening.applying import apply as apply
+    from cleanslide.screening.fitting import fit as fit
     from cleanslide.submissions.images import build as build
     from cleanslide.submissions.scaffold import new as new
     from cleanslide.submissions.validation import validate as validate
@@ -42,6 +44,7 @@ _HOMES = {
     "TumorResult": "metrics.tumor_result",
     "Verdict": "verdicts.verdict",
     "analyse": "analysis.analysing",
+    "apply": "screening.applying",
     "audit": "cohorts.auditing",
     "board": "boards.publishing",
     "build": "submissions.images",
@@ -51,6 +54,7 @@ _HOMES = {
     "demo": "runs.running",
     "dry_run": "runs.forecast",
     "fetch": "fetching.fetch",
+    "fit": "screening.fitting",
     "inject": "cohorts.injecting",
     "inspect": "cohorts.inspection",
     "load_results": "metrics.frame",

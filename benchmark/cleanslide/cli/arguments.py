@@ -23,6 +23,7 @@ DetectorOption = Annotated[str | None, Option(metavar="X", help=_DETECTOR)]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A parameter, or a path for weights. Repeatable.")
 ]
+Weights = Annotated[list[str] | None, Option("--set", metavar="NAME=PATH", help="A local copy of weights.")]
 Out = Annotated[Path, Option(metavar="DIR", help="Where results, the leaderboard and overlays go.")]
 Overlays = Annotated[bool, Option(help="Draw a picture of each slide's truth, flags and region.")]
 

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 import cleanslide
 from cleanslide.cli import arguments as a
-from cleanslide.cli import boards, data
+from cleanslide.cli import boards, data, screening
 from cleanslide.errors import BadInput, DetectorFailed, TaskFailed
 
 app = typer.Typer(
@@ -180,7 +180,7 @@ def verify(
     study: a.StudyOption = None,
     dataset: a.Dataset = None,
     fit_on: a.FitOn = None,
-    weights: Annotated[list[str] | None, Option("--set", metavar="NAME=PATH", help="A local copy of weights.")] = None,
+    weights: a.Weights = None,
     tolerance: Annotated[float, Option(metavar="T", help="How far any figure may differ.")] = 0.005,
     image: a.Image = None,
     host_python: a.HostPython = False,
@@ -199,7 +199,17 @@ def verify(
     _show_check(cleanslide.verify, locals() | {"weights": a.params_of(weights)})
 
 
-for command in (boards.board, boards.check, data.fetch, data.inspect, data.audit, data.inject, data.cache):
+for command in (
+    boards.board,
+    boards.check,
+    screening.fit,
+    screening.apply,
+    data.fetch,
+    data.inspect,
+    data.audit,
+    data.inject,
+    data.cache,
+):
     app.command()(command)
 
 

@@ -1,5 +1,6 @@
 """Shows reports in a terminal."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from cleanslide.gate.checking import Regression
     from cleanslide.runs.forecast import Forecast
     from cleanslide.runs.report import Report
+    from cleanslide.screening.applying import Applied
 
+_WORST = 20
 _WORDS = (
     "Arm",
     "Stage",
@@ -80,6 +83,17 @@ def print_regression(regression: "Regression") -> None:
         if change.detail:
             print(" " * widths[0], change.detail, sep="    ")
     print(*regression.notes, regression.summary, sep="\n")
+
+
+def print_applied(applied: "Applied") -> None:
+    scored = [each for each in applied.slides if each.flagged_share is not None]
+    rows = [(each.name, f"{each.tissue_mm2:.2f}", f"{each.flagged_share:.1%}") for each in scored[:_WORST]]
+    _print_table(("Slide", "Tissue, mm²", "Flagged"), rows, f"The worst of {len(scored)}" if scored[_WORST:] else None)
+    _print_notes([*applied.notes, *(f"{each.name}: {each.caution}" for each in applied.slides if each.caution)])
+    print(f"Page: {applied.out / 'index.html'}")
+    for each in applied.slides:
+        if each.problem:
+            print(f"No result for {each.name}: {each.problem}", file=sys.stderr)
 
 
 def print_forecast(forecast: "Forecast") -> None:

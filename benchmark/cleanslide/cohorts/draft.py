@@ -50,8 +50,14 @@ class Draft:
         )
 
 
-def draft_list(folder: Path) -> Draft:
-    files = sorted(_files(folder))
+def slides_in(folder: Path) -> tuple[list[Path], list[Path]]:
+    """And the images that seem to be masks or previews."""
+    slides, _ = _sorted_out(files := sorted(_files(folder)), folder)
+    return slides, sorted({file for file in files if file.suffix.lower() in _IMAGES} - set(slides))
+
+
+def _sorted_out(files: list[Path], folder: Path) -> tuple[list[Path], dict[Path, tuple[Path | None, str]]]:
+    """The slides; and the files that belong to one, with it and their column."""
     slides = _one_a_series([file for file in files if file.suffix.lower() not in SHAPE_SUFFIXES])
     # A file that is named after a slide is no slide itself.
     candidates = [file for file in slides if file.suffix.lower() in _SCANS or not _role(_folder_words(file, folder))]
@@ -67,6 +73,11 @@ def draft_list(folder: Path) -> Draft:
             by_name[plain_name(name)].append(slide)
     owned = {file: found for file in files if (found := _owner(file, by_name, folder))}
     slides = [slide for slide in candidates if slide not in owned and not _is_stray(slide)]
+    return slides, owned
+
+
+def draft_list(folder: Path) -> Draft:
+    slides, owned = _sorted_out(files := sorted(_files(folder)), folder)
     if not slides:
         raise BadInput(f"{folder}: has neither {LIST_FILE} nor any slide ({', '.join((*_SCANS, *_IMAGES))}).")
     claims = defaultdict(list)

@@ -4,7 +4,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, Protocol, get_args
 
@@ -68,6 +68,11 @@ class Fit(Generic[Taught]):
     ) -> "Fit[Taught]":
         entry = cache.entry("models", detector.key, pool and pool.key, seed)
         return cls(detector, abilities, pool, seed, entry, server or _PoolServer)  # type: ignore[arg-type]
+
+    @classmethod
+    def saved(cls, detector: Detector, abilities: Abilities, seed: int, entry: Entry) -> "Fit[Taught]":
+        """One that was made elsewhere, and is in `entry` already."""
+        return replace(cls.of(detector, abilities, None, seed, detector.cache), entry=entry)
 
     @contextmanager
     def fitted(self, settings: Settings, cache: Cache, save_to: Path | None = None) -> Iterator[Ready]:

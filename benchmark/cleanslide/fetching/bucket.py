@@ -9,6 +9,8 @@ from cleanslide.fetching.part import Part
 from cleanslide.fetching.stock import Parcel, Stock
 from cleanslide.fetching.transfer import Advance, Expected, FetchFailed, download, get
 
+PAGE_KEYS = 1000
+
 
 def s3(part: Part) -> Stock:
     if not (missing := part.missing()):
@@ -32,7 +34,7 @@ def s3(part: Part) -> Stock:
 
 
 def _listed(root: str, prefix: str) -> Iterator[tuple[str, int]]:
-    query = {"list-type": "2", "prefix": prefix}
+    query = {"list-type": "2", "prefix": prefix, "max-keys": str(PAGE_KEYS)}
     while True:
         try:
             page = ElementTree.fromstring(get(f"{root}/", **query).content)

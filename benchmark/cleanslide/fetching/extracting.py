@@ -29,6 +29,7 @@ class Extractor:
             raise BadInput(f"--extract {study}: is not a study of the tumour track, so it takes no patches.")
         self._study, self._listing, self._cache = found, listing, cache
         self._catalogue: Catalogue | None = None
+        self._to_come = set[str]()
 
     def _read(self) -> Catalogue:
         """Not until the annotations are there."""
@@ -56,6 +57,7 @@ class Extractor:
         for place in places.values():  # One that a killed run had downloaded whole is checked, and not sent again.
             if place.is_file():
                 place.replace(place.with_name(f".{place.name}.partial"))
+        self._to_come = {name for path, name in self._listing.slide_names().items() if path in places}
         rows = [replace(part.rows[path], slide=place) for path, place in places.items()]
         theirs = HOSTS[part.download.host](replace(part, listing=replace(self._listing, rows=rows, home=passing)))
         paths = {path.name: path for path in places}
@@ -75,10 +77,12 @@ class Extractor:
         member: Member = next(each for each in catalogue.members if each.row.slide == listed)
         if catalogue.without_its_slide(member):
             return
+        needed = 3 * catalogue.patching.size_px**2 * sum(sum(catalogue.quotas[n].values()) for n in self._to_come)
+        check_free(self._cache.root, needed, "Make room, or lower the study's per_class.")
+        self._to_come.discard(member.name)
         get(advance)
         try:
             extraction = catalogue.extraction(member, catalogue.content_of(place))
-            check_free(self._cache.root, extraction.most_bytes, "Make room, or lower the study's per_class.")
             extraction.entry(self._cache).ensure(lambda draft: extraction.make(place, draft, self._cache))
         except BadInput as error:
             place.unlink()

@@ -49,15 +49,17 @@ def stitch(scores: Mapping[Corner, np.ndarray], grid: tuple[int, int]) -> np.nda
     return total.astype(np.result_type(np.float32, *{window.dtype for window in scores.values()}), copy=False)
 
 
-def score_slides(fit: Fit, layouts: Sequence[Layout], settings: Settings, cache: Cache) -> Iterator[float]:
-    """Makes the maps that are missing, and yields the share that is done."""
+def score_slides(
+    fit: Fit, layouts: Sequence[Layout], settings: Settings, cache: Cache, apart: bool = False
+) -> Iterator[float]:
+    """Makes the maps that are missing, and yields the share that is done. If `apart`, no batch mixes slides."""
     entries = sorted(((map_entry(fit, layout, cache), layout) for layout in layouts), key=lambda pair: pair[0].key)
     inputs = Inputs(fit.detector, "score", cache)
     total, scored = sum(len(layout.windows) for layout in layouts), 0
     with ExitStack() as running:
         started = once(lambda: running.enter_context(fit.ready(settings, cache)))
         # Locks are taken in the order of their keys, so that two runs cannot wait for each other.
-        for group in batches(entries, _GROUP_SLIDES):
+        for group in batches(entries, 1 if apart else _GROUP_SLIDES):
             with ExitStack() as writing:
                 drafts = [
                     (draft, layout) for entry, layout in group if (draft := writing.enter_context(entry.drafting()))

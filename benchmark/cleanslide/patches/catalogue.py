@@ -23,7 +23,6 @@ from cleanslide.slides.slide import Slide
 from cleanslide.tumor_protocol import VERSION, Patching
 from cleanslide.userfiles import blaming, home_expanded
 
-_RECEIPTS = ".extracted"
 _ANY_SIZE_PX = 10**7
 _READING = {"classes", "shapes", "annotation_origin"}
 
@@ -34,6 +33,7 @@ class Catalogue:
     patching: Patching
     reference: Stains | None
     members: list[Member]
+    outlined: Counts  # The tumour patches that each annotation has room for.
     quotas: Counts
     cache: Cache
 
@@ -47,7 +47,7 @@ class Catalogue:
         with problems.gather():
             reference = _reference(patching, base)
         problems.raise_any()
-        return cls(listing, patching, reference, members, quotas(members, outlined, patching), cache)
+        return cls(listing, patching, reference, members, outlined, quotas(members, outlined, patching), cache)
 
     def extraction(self, member: Member, content: str) -> Extraction:
         listing, outlines = self.listing, self.cache.content_digest([member.annotation]) if member.annotation else None
@@ -60,11 +60,12 @@ class Catalogue:
             return self.cache.content_digest(header_of(path).files())
 
     def _receipt(self, member: Member) -> Path:
-        return self.listing.home / _RECEIPTS / digest(member.name)
+        return self.cache.entry(PATCHES, "receipt", str(self.listing.home.resolve()), member.name).path
 
     def remember(self, extraction: Extraction) -> None:
-        """For a slide that is about to be deleted."""
-        write_atomically(self._receipt(extraction.member), extraction.content.encode())
+        """So that a slide that can be downloaded again may be deleted."""
+        if self.listing.card.downloads:
+            write_atomically(self._receipt(extraction.member), extraction.content.encode(), flush=False)
 
     def without_its_slide(self, member: Member) -> Extraction | None:
         """If its patches were extracted before it was deleted."""
@@ -78,7 +79,8 @@ class Catalogue:
         def one(member: Member) -> Extraction | None:
             if not member.row.slide.is_file():
                 return self.without_its_slide(member)
-            return self.extraction(member, self.content_of(member.row.slide))
+            self.remember(found := self.extraction(member, self.content_of(member.row.slide)))
+            return found
 
         problems, found, lacking = Problems(), list[Extraction](), []
         with ThreadPoolExecutor(4) as threads:  # Hashing lets go of the interpreter.
@@ -120,6 +122,8 @@ class Catalogue:
             yield f"Not labelled, so left out: {some(unlabelled)}."
         if not has_splits(self.listing):
             yield "The slide list has no column 'split', so the test slides were drawn at random, by case."
+        if unused := [name for name in ("fold", "tissue") if any(getattr(row, name) for row in self.listing.rows)]:
+            yield f"The tumour track passes over the column {' and '.join(unused)}."
         if partial := [each.name for each in self.members if each.annotation and not each.exhaustive]:
             yield f"Not all their tumour is outlined, so they give no normal patches: {some(partial)}."
 

@@ -1,5 +1,6 @@
 """A tumour data set's slides, each in one split. No slide has to be there for this."""
 
+import difflib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,6 +36,7 @@ def members_of(listing: Listing, patching: Patching) -> list[Member]:
     problems, names, spelt = Problems(), listing.slide_names(), dict[str, str]()
     rows = [row for row in with_tcga_cases(listing).rows if row.labelled]
     check_names(listing, problems)
+    _check_columns(listing, rows, problems)
     members = []
     for row in sorted(rows, key=lambda row: names[row.slide]):
         split, exhaustive = (row.extra.get(column, "").lower() for column in ("split", "exhaustive"))
@@ -62,6 +64,24 @@ def members_of(listing: Listing, patching: Patching) -> list[Member]:
             if not any(each.split == split and bool(each.annotation) == tumor for each in members):
                 raise BadInput(f"{listing.path}: no {kind} slide is left for {split}. Each split needs both kinds.")
     return members
+
+
+def _check_columns(listing: Listing, rows: Sequence[Row], problems: Problems) -> None:
+    """One that was passed over would move slides or labels without a word."""
+    columns: dict[str, set[str]] = defaultdict(set)
+    outlined: dict[Path, Row] = {}
+    for row in rows:
+        for name, value in (row.extra | {"fold": row.fold}).items():
+            columns[name].add(value.lower())
+        if row.annotation and (first := outlined.setdefault(row.annotation.resolve(), row)) is not row:
+            problems.add(f"{row.place}: {row.annotation.name} is the annotation of {first.slide.name} too.")
+    absent = [name for name in ("split", "exhaustive") if name not in columns]
+    for name, values in columns.items():
+        meant = ["split"] if "test" in values and "split" in absent else difflib.get_close_matches(name, absent, 1, 0.8)
+        if meant:
+            problems.add(
+                f"{listing.path}: is the column '{name}' meant to be '{meant[0]}'? Name it so, or less like it."
+            )
 
 
 def has_splits(listing: Listing) -> bool:

@@ -43,4 +43,11 @@ def quotas(members: Sequence[Member], outlined: Counts, patching: Patching) -> d
         else {NORMAL: ample}
         for each in members
     }
-    return allotted(members, room, patching, SPARE)
+    counts = allotted(members, room, patching, SPARE)
+    return {name: {kind: _stepped(count) for kind, count in own.items()} for name, own in counts.items()}
+
+
+def _stepped(count: int) -> int:
+    """Rounded up by at most an eighth, so that a change to one slide seldom makes the others' patches stale."""
+    step = 1 << max(0, count.bit_length() - 4)
+    return -(-count // step) * step

@@ -1,20 +1,20 @@
 """The classifier's side of the contract: labelled patches to fit on, and bare ones to score."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cleanslide.cache.digests import code_digest, digest, seed_from
-from cleanslide.cache.store import Cache, Draft, Entry
+from cleanslide.cache.store import Cache, Entry
 from cleanslide.detection import calls
-from cleanslide.detection.cost import cost_of
+from cleanslide.detection.cost import cost_of, share_of
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.fitting import served
 from cleanslide.detection.manifest import Use
-from cleanslide.detection.order import batches
 from cleanslide.detection.process import Arrays, Message, Process
 from cleanslide.detection.worker.pool import PIXELS
 from cleanslide.errors import WrongShape
@@ -32,16 +32,26 @@ def encoded_entry(detector: Detector, encoder: str, lot: Lot, cache: Cache) -> E
     return cache.entry("tiles", detector.key, serving_digest(), encoder, lot.key)
 
 
-def encode_lot(process: Process, encoder: str, lot: Lot, draft: Draft) -> None:
-    began, forms = time.perf_counter(), set()
-    with (draft.path / _OUTPUTS).open("wb") as file:
-        for rows in batches(range(lot.count), BATCH):
-            outputs = calls.encode(process, encoder, np.stack([*map(lot.pixels.read, rows)]))
+def encode_lots(start: Callable[[], Process], encoder: str, entries: Mapping[Lot, Entry]) -> None:
+    """Those that are missing, shuffled together: a batch of one slide and class would give its label away."""
+    with ExitStack() as writing:
+        # Locks are taken in the order of their keys, so that two runs cannot wait for each other.
+        ordered = sorted(entries, key=lambda lot: entries[lot].key)
+        if not (drafts := {lot: draft for lot in ordered if (draft := writing.enter_context(entries[lot].drafting()))}):
+            return
+        process, began, patches, forms = start(), time.perf_counter(), Shuffled([*drafts], 0), set()
+        files = {lot: writing.enter_context((draft.path / _OUTPUTS).open("wb")) for lot, draft in drafts.items()}
+        for places in (patches.places(slice(at, at + BATCH)) for at in range(0, len(patches.order), BATCH)):
+            outputs = calls.encode(process, encoder, np.stack([lot.pixels.read(row) for lot, row in places]))
             forms.add((outputs.dtype.str, outputs.shape[1:]))
-            file.write(outputs.tobytes())
-    if len(forms) > 1:
-        raise process.failure(f"returned several shapes or types from encode_{encoder}", WrongShape)
-    draft.facts.update(form=forms.pop(), cost=cost_of(process, "encode", time.perf_counter() - began))
+            for (lot, row), output in zip(places, outputs, strict=True):
+                files[lot].seek(row * output.nbytes)
+                files[lot].write(output.tobytes())
+        if len(forms) > 1:
+            raise process.failure(f"returned several shapes or types from encode_{encoder}", WrongShape)
+        form, cost = forms.pop(), share_of(cost_of(process, "encode", time.perf_counter() - began), len(drafts))
+        for draft in drafts.values():
+            draft.facts.update(form=form, cost=cost)
 
 
 class _Reader:

@@ -9,22 +9,16 @@ import numpy as np
 from cleanslide.cache.store import Draft, Entry
 from cleanslide.pools.boxes import distinct_tiles, tiles_of
 from cleanslide.pools.layout import Layout
-from cleanslide.protocol import CLEAR_SPACE_OD, POOL_STRIDE_PX, TISSUE_METHODS
+from cleanslide.protocol import POOL_STRIDE_PX, TISSUE_METHODS
 from cleanslide.slides.reader import Corner
 from cleanslide.tissue.colour import marker_ink
+from cleanslide.tissue.density import clear_share
 
 MAX_INK_SHARE = 0.01  # By the colour rule, a patch with more is left out.
-
-DENSITY = -np.log10(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 
 
 def reduced(pixels: np.ndarray) -> np.ndarray:
     return cv2.resize(pixels, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
-
-
-def clear_share(blocks: np.ndarray) -> float:
-    """The share of reduced pixels whose optical density, summed over R, G and B, is that of glass."""
-    return float((DENSITY[blocks].sum(axis=2) < CLEAR_SPACE_OD).mean())
 
 
 def look_at_patches(layout: Layout, draft: Draft) -> None:

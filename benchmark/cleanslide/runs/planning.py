@@ -17,6 +17,7 @@ from cleanslide.detection.tiles import TileStore
 from cleanslide.errors import Problems
 from cleanslide.maps.scoring import map_entry
 from cleanslide.pools.boxes import distinct_tiles
+from cleanslide.pools.layout import Layout
 from cleanslide.pools.pool import Picking, Pool, build_pool
 from cleanslide.protocol import PATCH_MIN_TISSUE, WINDOW_PX
 from cleanslide.runs.arms import AnyArm, Arm
@@ -100,6 +101,7 @@ def plan_detection(
 
 
 _Encodes = dict[tuple[str, str, str], str]  # The task for each detector, encoder and slide.
+_Boxes = dict[tuple[str, str], dict[LabelledSlide, set[Corner]]]  # Windows and patches, by detector and encoder.
 
 
 def _plan_encoding(
@@ -110,7 +112,7 @@ def _plan_encoding(
     cache: Cache,
 ) -> _Encodes:
     """Each distinct tile once, for all the folds, pools and seeds that want it."""
-    boxes: dict[tuple[str, str], dict[LabelledSlide, set[Corner]]] = defaultdict(lambda: defaultdict(set))
+    boxes: _Boxes = defaultdict(lambda: defaultdict(set))
     for entrant, by_fold in zip(entrants, pools, strict=True):
         for encoder in entrant.detector.encoders_for("score"):
             for layout in cohorts[entrant.arm.test_on].layouts.values():
@@ -118,7 +120,10 @@ def _plan_encoding(
         for encoder in entrant.detector.encoders_for("fit"):
             for share in (share for pool in by_fold.values() for share in pool.shares):
                 boxes[entrant.detector.key, encoder][share.slide].update(share.patches)
-    detectors = {entrant.detector.key: entrant.detector for entrant in entrants}
+    return _plan_tiles(plan, {entrant.detector.key: entrant.detector for entrant in entrants}, boxes, cache)
+
+
+def _plan_tiles(plan: Plan, detectors: Mapping[str, Detector], boxes: _Boxes, cache: Cache) -> _Encodes:
     encodes: _Encodes = {}
     for (key, encoder), by_slide in boxes.items():
         for slides in batches(sorted(by_slide, key=lambda slide: slide.name), _SLIDES_AN_ENCODE):
@@ -127,6 +132,22 @@ def _plan_encoding(
             task = plan.add(Encode(detectors[key], wanted))
             encodes |= {(key, encoder, slide.identity): task for slide in slides}
     return encodes
+
+
+def plan_fit(plan: Plan, fit: Fit, cache: Cache, goal: str) -> None:
+    """One fit, to be saved and not scored."""
+    if fit.pool:
+        detector, patches = fit.detector, {share.slide: set(share.patches) for share in fit.pool.shares}
+        boxes = {(detector.key, name): patches for name in detector.encoders_for("fit")}
+        plan.add(FitModel(fit.entry, fit), _plan_tiles(plan, {detector.key: detector}, boxes, cache).values(), goal)
+
+
+def plan_windows(plan: Plan, fit: Fit, layouts: Sequence[Layout], cache: Cache) -> str:
+    """Scores slides, each apart from the others, with a fit that is there."""
+    detector, windows = fit.detector, {layout.slide: set(layout.windows) for layout in layouts}
+    boxes = {(detector.key, name): windows for name in detector.encoders_for("score")}
+    score = Score(fit, tuple(layouts), tuple(map_entry(fit, layout, cache) for layout in layouts), apart=True)
+    return plan.add(score, _plan_tiles(plan, {detector.key: detector}, boxes, cache).values())
 
 
 def _plan_scoring(plan: Plan, score: Score, encodes: _Encodes) -> str:

@@ -186,6 +186,7 @@ class Score(Task):
     fit: Fit
     layouts: tuple[Layout, ...]
     entries: tuple[Entry, ...]
+    apart: bool = False
 
     @property
     def wants_gpu(self) -> bool:
@@ -199,7 +200,7 @@ class Score(Task):
         return all(entry.done for entry in self.entries)
 
     def run(self, context: Context) -> Iterator[float]:
-        return score_slides(self.fit, self.layouts, context.settings, context.cache)
+        return score_slides(self.fit, self.layouts, context.settings, context.cache, self.apart)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Puts a classifier through the contract, on six small generated slides."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,7 @@ from cleanslide.detection.detector import Detector
 from cleanslide.detection.fitting import Fit
 from cleanslide.detection.process import Process, Settings
 from cleanslide.errors import Problems
-from cleanslide.patches.serving import Lessons, LessonServer, encode_lot, encoded_entry, score_lots
+from cleanslide.patches.serving import Lessons, LessonServer, encode_lots, encoded_entry, score_lots
 from cleanslide.runs.options import Workshop
 from cleanslide.runs.tumor.stock import open_stock
 from cleanslide.slides.listing import find_listing
@@ -39,29 +37,22 @@ class TumorExercise(Exercise):
         return Fit.of(self._detector, abilities, lessons, SEED, self._scratch, LessonServer)
 
     def _encode(self) -> None:
-        with self._if_it_encodes() as process:
-            for name in self._detector.encoders if process else ():
-                for lot in (*self._train, *self._validation, *self._test):
-                    with encoded_entry(self._detector, name, lot, self._scratch).drafting() as draft:
-                        if draft and process:
-                            encode_lot(process, name, lot, draft)
-
-    @contextmanager
-    def _if_it_encodes(self) -> Iterator[Process | None]:
         if not self._detector.encoders:
-            yield None
             return
         with calls.constructed(self._detector, self._settings) as process:
-            yield process
+            lots = *self._train, *self._validation, *self._test
+            for name in self._detector.encoders:
+                entries = {lot: encoded_entry(self._detector, name, lot, self._scratch) for lot in lots}
+                encode_lots(lambda: process, name, entries)
 
     def _score(self, process: Process, alone: bool = False) -> np.ndarray:
         return score_lots(process, self._test, SEED, self._scratch, alone)
 
     def encoders(self) -> str:
         patches = np.stack([lot.pixels.read(row) for lot in self._test for row in range(3)])
-        with self._if_it_encodes() as process:
-            if not process:
-                raise NotApplicable("it has none")
+        if not self._detector.encoders:
+            raise NotApplicable("it has none")
+        with calls.constructed(self._detector, self._settings) as process:
             for name in self._detector.encoders:
                 alone = [calls.encode(process, name, patch[None]) for patch in patches[::-1]]
                 same(calls.encode(process, name, patches), np.concatenate(alone[::-1]), f"encode_{name}'s outputs")

@@ -16,6 +16,7 @@ from cleanslide.slides.reader import Pixels
 from cleanslide.slides.slide import Slide
 from cleanslide.tissue.brightness import SIDE_PX, brightness_mask
 from cleanslide.tissue.colour import saturation_masks, standing_out, teal_ink, without_noise
+from cleanslide.tissue.density import clear_share, mean_stain
 from cleanslide.tissue.entropy import entropy_mask, entropy_size
 
 _FILE = "survey.npz"
@@ -30,11 +31,18 @@ class Survey:
     brightness: np.ndarray
     teal: np.ndarray
     thumbnail: np.ndarray  # For pictures.
+    look: np.ndarray  # Of the entropy method's tissue: the mean stain, and the clear share. Empty if it has none.
 
     @classmethod
     def load(cls, entry: Entry) -> "Survey":
         with np.load(entry.path / _FILE) as arrays:
             return cls(**arrays)
+
+    @staticmethod
+    def look_in(entry: Entry) -> tuple[list[float], float] | None:
+        with np.load(entry.path / _FILE) as arrays:
+            look = arrays["look"].tolist()
+        return (look[:3], look[3]) if look else None
 
     def save(self, folder: Path) -> None:
         np.savez_compressed(folder / _FILE, **vars(self))
@@ -49,14 +57,16 @@ def survey_slide(pixels: Pixels) -> Survey:
     slide = pixels.slide
     overview = _overview(pixels)
     look = _by_colour(slide, overview)
-    entropy = entropy_mask(cv2.resize(overview, entropy_size(slide), interpolation=cv2.INTER_AREA))
+    entropy = entropy_mask(reduced := cv2.resize(overview, entropy_size(slide), interpolation=cv2.INTER_AREA))
+    sample = reduced[::2, ::2][entropy[::2, ::2] > 0]
+    stain = [*mean, clear_share(sample)] if (mean := mean_stain(sample)) else []
     entropy = without_noise(nearest(entropy, slide, slide.bounds), look.visible, _scanned_cells(slide))
     cells = np.maximum(np.round(np.multiply(slide.scanned[2:], slide.grid[::-1]) / slide.levels[0]), 1).astype(int)
     teal = teal_ink(cv2.resize(overview, cells.tolist(), interpolation=cv2.INTER_AREA))
     thumbnail = cv2.resize(look.thumbnail, fitted_size(slide, _PICTURE_PX), interpolation=cv2.INTER_AREA)
     dark = brightness_mask(cv2.resize(overview, fitted_size(slide, SIDE_PX), interpolation=cv2.INTER_AREA))
     dark, teal = (nearest(mask, slide, slide.bounds) for mask in (dark, teal))
-    return Survey(look.saturated, look.saturated_or_dark, entropy, dark, teal, thumbnail)
+    return Survey(look.saturated, look.saturated_or_dark, entropy, dark, teal, thumbnail, np.array(stain))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Works out the tumour track's arms, and plans their work."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,6 @@ from typing import Any, ClassVar
 from cleanslide.cache.store import Cache, Entry
 from cleanslide.detection.detector import Detector, Submission, find_submission
 from cleanslide.detection.fitting import Fit
-from cleanslide.detection.order import batches
 from cleanslide.errors import BadInput, Problems
 from cleanslide.patches.serving import Lessons, LessonServer, encoded_entry, serving_digest
 from cleanslide.patches.store import Lot
@@ -118,7 +118,8 @@ def _plan_encoding(
     encodes: dict[Entry, str] = {}
     for key, encodings in merged.items():
         # In the order of their digests, which says nothing of class or split.
-        for group in batches(sorted(encodings, key=lambda each: each[2].key), _LOTS_AN_ENCODE):
+        ordered, tasks = sorted(encodings, key=lambda each: each[2].key), math.ceil(len(encodings) / _LOTS_AN_ENCODE)
+        for group in (ordered[first::tasks] for first in range(tasks)):
             task = plan.add(EncodeLots(detectors[key], tuple(group)))
             encodes |= {entry: task for *_, entry in group}
     return encodes

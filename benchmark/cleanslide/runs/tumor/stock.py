@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from cleanslide.cache.digests import digest
@@ -76,9 +77,25 @@ class Stock:
         if bare := [name for name, facts in self._facts.items() if not any(count for _, count in facts["counts"])]:
             yield f"No patch, since no dark tissue lies clear of the slide's border: {some(bare)}."
 
+    def _shortfalls(self) -> Iterator[str]:
+        catalogue, lost, short = self.catalogue, [], []
+        for name, room in catalogue.outlined.items():
+            stored = dict(self._facts[name]["counts"])
+            wanted = sum(min(count, catalogue.quotas[name][kind]) for kind, count in room.items())
+            lost += [name] if sum(stored[kind] for kind in room) < wanted / 2 else []
+        if lost:
+            yield f"Much of their tumour lies outside the tissue that was found, and gives no patch: {some(lost)}."
+        for split, kind in product(SPLITS, range(len(CLASSES))):
+            count = sum(lot.count for member, lot in self._lots if (member.split, lot.kind) == (split, kind))
+            target = catalogue.patching.target(split)
+            short += [f"{split} {CLASSES[kind]} {count} of {target}"] if count < target else []
+        if short:
+            yield f"Fewer patches than the target: {', '.join(short)}."
+
     def notes(self) -> Iterator[str]:
         yield from self.catalogue.notes()
         yield from self._bare()
+        yield from self._shortfalls()
         stated = {
             each.member.name: each.member.row.mpp or self._facts[each.member.name]["mpp"] for each in self.extractions
         }

@@ -19,7 +19,7 @@ from cleanslide.detection.fitting import Fit
 from cleanslide.errors import TaskFailed
 from cleanslide.metrics.tumor_measures import SCORED
 from cleanslide.patches.extraction import Extraction, header_of
-from cleanslide.patches.serving import Lessons, encode_lot, score_lots
+from cleanslide.patches.serving import Lessons, encode_lots, score_lots
 from cleanslide.patches.sketch import Sketch
 from cleanslide.patches.store import Lot
 from cleanslide.runs.plan import Context, Task
@@ -64,11 +64,9 @@ class EncodeLots(Task):
     def run(self, context: Context) -> Iterator[float]:
         with ExitStack() as running:
             process = once(lambda: running.enter_context(calls.constructed(self.detector, context.settings)))
-            for number, (encoder, lot, entry) in enumerate(self.wanted, 1):
-                with entry.drafting() as draft:
-                    if draft:
-                        encode_lot(process(), encoder, lot, draft)
-                yield number / len(self.wanted)
+            for encoder in sorted({name for name, *_ in self.wanted}):
+                encode_lots(process, encoder, {lot: entry for name, lot, entry in self.wanted if name == encoder})
+        yield 1
 
 
 @dataclass(frozen=True)

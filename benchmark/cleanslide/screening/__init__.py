@@ -1,0 +1,1 @@
+"""Quality control of new slides, by a fitted detector with a frozen threshold."""
