@@ -16,7 +16,9 @@ def test_the_published_schema_is_the_current_one():
 
 
 @pytest.mark.parametrize(
-    "path", [FORMAT_1, *sorted(ROOT.glob("leaderboards/*/results/*.json"))], ids=lambda path: path.name
+    "path",
+    [*sorted(FORMAT_1.parent.glob("*.json")), *sorted(ROOT.glob("leaderboards/*/results/*.json"))],
+    ids=lambda path: path.name,
 )
 def test_stored_results_fit_the_schema_open_whole_and_follow_from_their_counts(path):
     stored = json.loads(path.read_text())

@@ -71,7 +71,7 @@ def test_geojson_has_holes_and_counts_from_the_scan_bounds():
     flags[2:7, 3:8], flags[4, 5] = True, False
     (feature,) = json.loads(geojson_of(flags, slide))["features"]
     ring = shapely.geometry.shape(feature["geometry"])
-    assert (ring.bounds, ring.interiors[0].centroid.coords[0]) == ((32, 32, 192, 192), (112, 112))
+    assert (ring.bounds, ring.interiors[0].bounds) == ((32, 32, 192, 192), (96, 96, 128, 128))
     assert feature["properties"]["objectType"] == "annotation"
     assert json.loads(geojson_of(flags & False, slide))["features"] == []
 

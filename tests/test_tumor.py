@@ -292,8 +292,8 @@ def test_with_no_signal_a_split_by_slide_finds_none_and_a_split_by_patch_does(tm
     assert auroc(by_slide) < result.metrics.auroc.high < auroc(by_patch)
 
 
-def test_the_artifact_track_has_the_brightness_pool_too(cohort, warm, tmp_path):
-    (result,) = cleanslide.run(dataset=cohort, detector="texture", pools=["brightness"], out=tmp_path / "out").results
+def test_the_artifact_track_has_the_brightness_pool_too(nodes, tmp_path):
+    (result,) = cleanslide.run(dataset=nodes, detector="texture", pools=["brightness"], out=tmp_path / "out").results
     assert (result.pool.tissue, result.pool.whole.patches > 0) == ("brightness", True)
 
 
@@ -311,5 +311,5 @@ class Detector:
 
 def test_tumour_outside_the_tissue_and_a_missed_target_are_said(run, own_nodes):
     _as_xml([("Tumor", np.array([[0, 0], [250, 0], [0, 250]]))]).write(own_nodes / "n09.xml")
-    lost, short = run(study=own_nodes).results[0].notes
+    lost, short, *_ = run(study=own_nodes).results[0].notes
     assert (lost.endswith("gives no patch: n09."), "test boundary_tumor" in short) == (True, True)
