@@ -210,3 +210,10 @@ def test_on_a_fresh_cohort_clean_slides_get_about_the_stated_rate_and_another_ce
     fresh = [each for each in slides if each.name.startswith("fresh")]
     assert 0.025 < sum(each.flagged_mm2 for each in fresh) / sum(each.tissue_mm2 for each in fresh) < 0.1
     assert [each.name for each in slides if "its stain lies" in each.caution] == ["blue-lung"]
+
+
+def test_tissue_that_no_window_takes_in_is_reported(tmp_path):
+    Image.fromarray(tissue_pixels(3)[:260, :260]).save(tmp_path / "crumb.png")
+    (slide,) = cleanslide.apply(MODEL_1, tmp_path / "crumb.png", mpp=1, out=tmp_path / "out").slides
+    assert (slide.flagged_share, slide.unscored_mm2 > 0.01) == (None, True)
+    assert slide.caution == "100% of its tissue is too pale or too small to be scored."

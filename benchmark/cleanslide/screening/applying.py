@@ -34,6 +34,7 @@ from cleanslide.tissue.survey import Survey
 
 PAGE = "index.html"
 _SLIDES_A_START = 8
+_MUCH_UNSCORED = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Screened:
     name: str
     slide: Path
     tissue_mm2: float | None = None
+    unscored_mm2: float | None = None  # Further tissue, in windows that hold too little to be scored.
     flagged_mm2: float | None = None
     flagged_share: float | None = None
     stain_distance: float | None = None
@@ -164,14 +166,17 @@ def _flagged(opened: Mapping[str, Layout | str], fit: Fit, model: Model, shop: W
 def _screened(name: str, path: Path, outcome: Flag | str, model: Model) -> Screened:
     if isinstance(outcome, str):
         return Screened(name, path, problem=outcome)
-    tissue, flagged = (outcome.entry.facts[key] for key in ("tissue_mm2", "flagged_mm2"))
+    tissue, unscored, flagged = outcome.entry.facts["mm2"]
+    cautions = [] if tissue or unscored else ["No tissue was found, so nothing was scored."]
+    if unscored > _MUCH_UNSCORED * (tissue + unscored):
+        cautions.append(f"{unscored / (tissue + unscored):.0%} of its tissue is too pale or too small to be scored.")
     if not tissue:
-        return Screened(name, path, 0, 0, caution="No tissue was found, so nothing was scored.")
+        return Screened(name, path, tissue, unscored, flagged, caution=cautions[0])
     seen, (mean, clear) = model.record.seen, Survey.look_in(outcome.map.layout.survey) or (None, None)
     distance = seen.stain.distance(mean) if seen.stain and mean else None
-    reasons = "; ".join(seen.outside(distance, clear))
-    caution = f"Outside what the model saw, so its flags may mislead: {reasons}." if reasons else ""
-    return Screened(name, path, tissue, flagged, flagged / tissue, distance, clear, caution)
+    if reasons := seen.outside(distance, clear):
+        cautions.append(f"Outside what the model saw, so its flags may mislead: {'; '.join(reasons)}.")
+    return Screened(name, path, tissue, unscored, flagged, flagged / tissue, distance, clear, " ".join(cautions))
 
 
 def _worst(slide: Screened) -> tuple[bool, float, str]:

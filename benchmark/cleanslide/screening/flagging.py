@@ -51,8 +51,10 @@ class Flag(EntryTask):
         slide, flags = layout.slide.pixels.slide, flags_of(scores, region, self.rule)
         Image.fromarray(flags.astype(np.uint8) * 255).save(draft.path / "masks", "PNG", compress_level=3)
         (draft.path / "geojson").write_bytes(geojson_of(flags, slide))
-        canvas = Canvas(slide, Survey.load(layout.survey).thumbnail, _PANEL_PX)
+        survey = Survey.load(layout.survey)
+        unscored = (survey.entropy | survey.saturated_or_dark) & ~region
+        canvas = Canvas(slide, survey.thumbnail, _PANEL_PX)
         tinted = canvas.tint(canvas.tint(canvas.faded(), ~region, OUTSIDE, 0.8), flags, ORANGE, 0.65)
         Image.fromarray(np.hstack([canvas.picture, tinted])).save(draft.path / "overlays", "PNG", compress_level=1)
         cell_mm2 = (CELL_PX * slide.mpp / 1000) ** 2 * prod(slide.levels[0]) / prod(slide.size_px)
-        draft.facts.update(tissue_mm2=int(region.sum()) * cell_mm2, flagged_mm2=int(flags.sum()) * cell_mm2)
+        draft.facts["mm2"] = [int(cells.sum()) * cell_mm2 for cells in (region, unscored, flags)]
