@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -152,7 +153,7 @@ def test_bad_slides_are_listed_the_rest_are_finished_and_nothing_of_the_users_is
 
 
 def test_a_data_sets_own_list_is_not_written_over(own_cohort):
-    with pytest.raises(BadInput, match=r"files of yours in the way: .*slides\.csv"):
+    with pytest.raises(BadInput, match="holds the slides"):
         cleanslide.apply(MODEL_1, own_cohort, out=own_cohort)
 
 
@@ -217,3 +218,22 @@ def test_tissue_that_no_window_takes_in_is_reported(tmp_path):
     (slide,) = cleanslide.apply(MODEL_1, tmp_path / "crumb.png", mpp=1, out=tmp_path / "out").slides
     assert (slide.flagged_share, slide.unscored_mm2 > 0.01) == (None, True)
     assert slide.caution == "100% of its tissue is too pale or too small to be scored."
+
+
+def test_no_slide_is_left_out_unsaid_and_none_keeps_files_under_an_old_name(tmp_path):
+    scans, out = tmp_path / "scans", tmp_path / "out"
+    for day in ("one", "two"):
+        (scans / day).mkdir(parents=True)
+    first = write_pyramid(scans / "one/a.tif", tissue_pixels(3), mpp=1)
+    cleanslide.apply(MODEL_1, scans, out=out)
+    for name in ("two/a.tif", "b.qptiff", os.fsdecode(b"h\xe9.tif")):
+        shutil.copy(first, scans / name)
+    (scans / "c.isyntax").touch()
+    applied = cleanslide.apply(MODEL_1, scans, out=out)
+    assert sorted(file.stem for file in out.glob("masks/*.png")) == ["b", "one_a.tif", "two_a.tif"]
+    assert ("not UTF-8" in applied.slides[0].problem, applied.notes) == (True, ["Not taken for slides: c.isyntax."])
+
+    (scans / "two/slides.csv").write_text("slide,mpp\n../one/a.tif,1.5\n")
+    listed = cleanslide.apply(MODEL_1, [first, scans / "two"], out=tmp_path / "listed")
+    assert listed.notes[0].endswith("not in its list, and so left out: a.tif.")
+    assert listed.slides[0].tissue_mm2 > 2 * applied.slides[1].tissue_mm2

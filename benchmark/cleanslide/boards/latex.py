@@ -1,4 +1,4 @@
-"""Tables for a paper. They need only `\\usepackage{booktabs}`."""
+"""Tables for a paper. They need `booktabs`. With `graphicx`, a wide one shrinks to the line."""
 
 from collections.abc import Sequence
 
@@ -25,9 +25,12 @@ def _float(table: Table) -> str:
     lines = [
         r"\begin{table}\centering\footnotesize",
         rf"\caption{{{escape(f'{table.title}. {table.note}')}}}",
+        r"\setbox8=\hbox{%",
         rf"\begin{{tabular}}{{{'l' * len(table.header)}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
-        r"\end{tabular}",
+        r"\end{tabular}}",
+        r"\ifdefined\resizebox\ifdim\wd8>\linewidth\setbox8=\hbox{\resizebox{\linewidth}{!}{\copy8}}\fi\fi",
+        r"\leavevmode\box8",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

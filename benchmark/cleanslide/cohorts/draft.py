@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from openslide import OpenSlide
+
 from cleanslide.cache.store import MARKER, write_atomically
 from cleanslide.errors import BadInput, Problems, some
 from cleanslide.slides.listing import LIST_FILE, plain_name, tcga_case
@@ -51,9 +53,14 @@ class Draft:
 
 
 def slides_in(folder: Path) -> tuple[list[Path], list[Path]]:
-    """And the images that seem to be masks or previews."""
-    slides, _ = _sorted_out(files := sorted(_files(folder)), folder)
-    return slides, sorted({file for file in files if file.suffix.lower() in _IMAGES} - set(slides))
+    """With those of other suffixes that OpenSlide knows; and the files that were passed over, but for annotations."""
+    every = sorted(_files(folder, any_suffix=True))
+    known = [file for file in every if file.suffix.lower() in (*_SCANS, *_IMAGES, *SHAPE_SUFFIXES)]
+    odd = [file for file in set(every).difference(known) if file.is_file() and OpenSlide.detect_format(file)]
+    slides = sorted([*_sorted_out(known, folder)[0], *odd])
+    return slides, sorted(
+        file for file in set(every) - set(slides) if file.suffix.lower() not in (*SHAPE_SUFFIXES, ".dcm")
+    )
 
 
 def _sorted_out(files: list[Path], folder: Path) -> tuple[list[Path], dict[Path, tuple[Path | None, str]]]:
@@ -110,7 +117,7 @@ def draft_list(folder: Path) -> Draft:
     return Draft(path, len(rows), len(rows) - len(unlabelled), notes)
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def _files(folder: Path, any_suffix: bool = False) -> Iterator[Path]:
     count = 0
     for parent, folders, names in walk(folder):
         if (parent / MARKER).exists() or "leaderboard.md" in names:  # A cache, or a run's output.
@@ -123,7 +130,7 @@ def _files(folder: Path) -> Iterator[Path]:
         indexes = tuple(name[:-4] for name in names if name.lower().endswith((".vms", ".vmu")))
         for name in names:
             companion = name.startswith(indexes) and name.lower().endswith(".jpg")
-            if not companion and name.lower().endswith((*_SCANS, *_IMAGES, *SHAPE_SUFFIXES)):
+            if not companion and (any_suffix or name.lower().endswith((*_SCANS, *_IMAGES, *SHAPE_SUFFIXES))):
                 yield parent / name
 
 

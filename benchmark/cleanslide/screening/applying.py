@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cleanslide import protocol
 from cleanslide.boards.pages import render
 from cleanslide.cache.store import Draft
 from cleanslide.counts.judging import SlideMap
@@ -79,6 +80,10 @@ def apply(
     with workshop(checked_options(options)) as shop:
         batch = read_batch([slides] if isinstance(slides, str | Path) else [*slides], shop, notes)
         paths = {name: path for path, name in batch.slide_names().items()}
+        if out.resolve() in {folder.resolve() for folder in (batch.home, *(path.parent for path in paths.values()))}:
+            raise BadInput(f"{out}: holds the slides. Give --out a folder inside or beside it.")
+        if found.record.protocol_version != protocol.VERSION:
+            notes.append("The model was fitted under another version of the protocol, so its rates may not hold.")
         places = {name: {kind: f"{kind}/{name}{suffix}" for kind, suffix in KINDS.items()} for name in paths}
         wanted = [*(place for own in places.values() for place in own.values()), LIST_FILE, PAGE]
         destination = Destination(out, found.digest, sorted(str(path.resolve()) for path in paths.values()), wanted)

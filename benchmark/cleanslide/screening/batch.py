@@ -33,15 +33,24 @@ def read_batch(given: Sequence[str | Path], shop: Workshop, notes: list[str]) ->
             if _is_data_set(name, path):
                 listing = generated(find_listing(name, Path(), shop.store, problems), shop, problems)
                 found, home, recipes = listing.rows, listing.home, recipes | (listing.recipes or {})
+                listed = {file for row in found for file in (*row.files(), row.grandqc)}
+                if (
+                    unlisted := [file.name for file in slides_in(path)[0] if file not in listed]
+                    if path.is_dir()
+                    else []
+                ):
+                    notes.append(f"In {path}, but not in its list, and so left out: {some(unlisted)}.")
             else:
                 files, others = slides_in(path) if path.is_dir() else ([path], [])
                 found = [Row(str(file), file, True, None, None, "", "", None) for file in files]
                 home = path if path.is_dir() else path.parent
                 notes += [f"Not taken for slides: {some([file.name for file in others])}."] if others else []
             homes.append(home)
-            rows = {
-                row.slide.resolve(): replace(row, annotation=None, tissue=None, grandqc=None) for row in found
-            } | rows
+            for row in found:
+                first = rows.get(key := row.slide.resolve(), row)
+                if first.mpp and row.mpp and first.mpp != row.mpp:
+                    problems.add(f"{row.place}: gives {row.slide.name} another mpp than {first.place} does.")
+                rows[key] = replace(first, annotation=None, tissue=None, grandqc=None, mpp=first.mpp or row.mpp)
     if not rows and not problems.found:
         problems.add(f"{', '.join(map(str, given)) or 'SLIDE'}: no slide there. Give files, folders or a data set.")
     problems.raise_any()
@@ -68,6 +77,8 @@ def open_batch(batch: Listing, level: Level, mpp: float | None, cache: Cache) ->
         try:
             with blaming(row.slide):
                 row.slide.stat()
+                if any("\ud800" <= letter <= "\udfff" for letter in str(row.slide)):
+                    raise BadInput(f"{str(row.slide)!r}: its path is not UTF-8 text. Rename it.")
                 try:
                     slide = describe_slide(row.slide, row.mpp, level)
                 except BadInput:

@@ -49,12 +49,17 @@ class Destination:
             for name, each in files.items()
         }
         with blaming(self.path):
-            if not any(self.path.iterdir()):
-                (self.path / MARKER).touch()  # So that its pictures are never taken for slides.
+            for folder in {(self.path / name).parent for name in files}.difference([self.path]):
+                if not folder.exists():
+                    write_atomically(folder / MARKER, b"")  # So that its pictures are never taken for slides.
             # The ledger goes first, and knows both forms, so that a killed run leaves nothing that seems a user's.
             known = earlier.files | {name: sorted({*earlier.files.get(name, ()), new}) for name, new in sums.items()}
             ledger = {"model": self.model, "slides": self.slides, "files": known}
             write_atomically(self.path / _LEDGER, json.dumps(ledger).encode())
+            for name in earlier.files.keys() - self.names:  # Of a slide that has another name now.
+                inside = (file := self.path / name).resolve().is_relative_to(self.path.resolve())
+                if inside and file.is_file() and file_digest(file) in earlier.files[name]:
+                    file.unlink()
             for name in self.names:
                 if (content := files.get(name)) is None:
                     (self.path / name).unlink(missing_ok=True)

@@ -63,7 +63,7 @@ def fit(
         raise BadInput(f"{detector}: is a classifier of tumour patches, and fit is for artifact detectors.")
     request, out = read_request(None, dataset, detector, [pool], [seed], params), Path(out)
     assert isinstance(request, Request)
-    if out.exists() and (out.is_file() or any(out.iterdir())):
+    if out.exists():
         raise BadInput(f"{out}: is there already. Give --out a new folder.")
     prove_writable(out.absolute().parent)
     with workshop(checked_options(options)) as shop:

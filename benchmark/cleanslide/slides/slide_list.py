@@ -67,6 +67,8 @@ def _row(place: str, folder: Path, values: dict[str, str]) -> Row:
     slide, annotation, tissue, fold, case, mpp = (values.get(column, "") for column in COLUMNS)
 
     def path(name: str) -> Path:
+        if "\0" in name:
+            raise BadInput(f"{place}: a path holds a null character. Save the file as 'CSV UTF-8'.")
         return folder / home_expanded(name.replace("\\", "/"))
 
     if not slide:
