@@ -90,7 +90,8 @@ def test_the_other_arms_go_on_and_an_earlier_result_is_set_aside(cohort, warm, t
     assert "No result for bad, seed 42" in done.stderr
     assert "ZeroDivisionError" in done.stderr
     assert [file.suffix for file in sorted((tmp_path / "out/results").iterdir())] == [".stale", ".json"]
-    assert "bad" not in (tmp_path / "out/leaderboard.md").read_text()
+    page = (tmp_path / "out/leaderboard.md").read_text()
+    assert ("| bad |" in page, "Not judged: bad against good." in page) == (False, True)
     assert not (tmp_path / "out/verdicts.json").exists()
 
 

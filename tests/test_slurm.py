@@ -11,7 +11,7 @@ import pytest
 import cleanslide
 from cleanslide.runs.job import Job
 from cleanslide.runs.site import resources
-from makers import DARKNESS, cli, command, numbers, wait_until, write_detector
+from makers import DARKNESS, ROOT, cli, command, numbers, wait_until, write_detector
 
 SMALL = {"executor": "slurm", "cpus": 1, "memory": "1G", "workers": None}
 FLAGS = "--executor", "slurm", "--cpus", 1, "--memory", "1G", "--no-overlays"
@@ -184,3 +184,15 @@ def test_options_override_the_site_file(tmp_path, monkeypatch):
     for option, message in (({"time": "2:30"}, "HH:MM:SS"), ({"memory": "64"}, "with its unit")):
         with pytest.raises(cleanslide.BadInput, match=message):
             resources(None, **option)
+
+
+def test_a_classifier_and_a_models_screening_end_as_they_do_locally(cluster, apptainer, image, nodes, tmp_path):
+    folder, found = cleanslide.new(tmp_path / "mine", task="tumor"), []
+    for name, options in (("there", SMALL | {"image": image}), ("here", {})):
+        options = options | {"out": tmp_path / name, "cache": tmp_path / f"{name}-cache"}
+        (result,) = cleanslide.run(nodes, detector=folder, experiments=[2], overlays=False, **options).results
+        options["out"] /= "qc"
+        (slide,) = cleanslide.apply(ROOT / "tests/fixtures/model-v1", nodes / "n01.tiff", **options).slides
+        found.append((result.metrics.auroc.value, slide.flagged_share))
+    assert found[0] == pytest.approx(found[1], abs=1e-3)
+    assert None not in found[0]

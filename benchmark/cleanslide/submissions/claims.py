@@ -68,9 +68,9 @@ def label_gaps(claimed: AnyResult, found: AnyResult) -> Iterator[str]:
             found["training"] = result.training
         return found | {"protocol": result.protocol.model_dump(mode="json"), "incomplete": result.incomplete}
 
-    if not same_slides(claimed, found):
-        yield "Its slides, cases, labels or regions are not as they are"
     theirs, ours = labels(claimed), labels(found)
     for name in theirs | ours:
         if theirs.get(name) != ours.get(name):
             yield f"{name} is {theirs.get(name)!r:.80} in the file, but {ours.get(name)!r:.80}"
+    if not same_slides(claimed, found):
+        yield "Its slides, cases, labels or regions are not as they are"
