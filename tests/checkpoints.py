@@ -5,7 +5,7 @@ import json
 import sys
 import tomllib
 
-from makers import ROOT
+from makers import ROOT, tuner
 
 FOLDER = ROOT / "detectors/diffusion"
 PIXCELL = tomllib.loads((FOLDER / "detector.toml").read_text())["presets"]["pixcell"]
@@ -82,5 +82,9 @@ def pixcell(monkeypatch, **settings):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     spec = importlib.util.spec_from_file_location("diffusion_detector", FOLDER / "detector.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    params = {key: value for key, value in PIXCELL.items() if key not in ("weights", "encoders", "training_data")}
-    return module.Detector(**params | settings)
+    params = {
+        key: value
+        for key, value in PIXCELL.items()
+        if key not in ("weights", "encoders", "training_data", "gpu_memory_gb")
+    }
+    return module.Detector(**params | {"tuner": tuner()} | settings)

@@ -159,7 +159,10 @@ def fake_gpus(tmp_path, monkeypatch):
     def install(count):
         (tmp_path / "bin").mkdir(exist_ok=True)
         script = tmp_path / "bin/nvidia-smi"
-        script.write_text("#!/bin/sh\n" + "".join(f"echo 'GPU-{index}abc, Test card'\n" for index in range(count)))
+        script.write_text(
+            "#!/bin/sh\n"
+            + "".join(f"echo 'GPU-{index}abc, 24576, Default, [N/A], Test card'\n" for index in range(count))
+        )
         script.chmod(0o755)
         monkeypatch.setenv("PATH", str(script.parent), prepend=":")
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

@@ -13,6 +13,7 @@ import tifffile
 from PIL import Image
 
 from cleanslide.counts.records import RegionCounts, SlideCounts
+from cleanslide.detection.worker.tuner import Tuner
 from cleanslide.errors import Problems
 from cleanslide.metrics.measures import measure
 from cleanslide.metrics.result import Result
@@ -36,6 +37,11 @@ def tissue_pixels(seed, width=WIDTH, height=HEIGHT):
     amount[height * 3 // 5 :] *= 0.3
     amount[:, :160] = 0
     return (243 * 10 ** (-amount[..., None] * np.float32([0.2, 0.7, 0.35]))).astype(np.uint8)
+
+
+def tuner():
+    """As the worker would make it, for a detector in this process."""
+    return Tuner(tissue_pixels(0, 1024, 1024), set())
 
 
 def write_cohort(folder):

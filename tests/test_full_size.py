@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from checkpoints import PIXCELL, TRANSFORMER, pixcell, write_autoencoder, write_embedder, write_transformer
-from makers import ROOT
+from makers import ROOT, tuner
 
 pytestmark = pytest.mark.skipif(not os.environ.get("CLEANSLIDE_TEST_FULL_SIZE"), reason="run by `tox -e full-size`")
 WINDOW = np.random.default_rng(0).integers(256, size=(1024, 1024, 3), dtype=np.uint8)  # No two tiles are alike.
@@ -40,7 +40,7 @@ def test_uni2h_loads_whole_for_both_detectors_and_scores_a_window(tmp_path, monk
     monkeypatch.syspath_prepend(ROOT / "detectors/knn")
     from detector import Detector
 
-    knn = Detector("uni2h", weights)
+    knn = Detector("uni2h", weights, tuner())
     vectors = knn.encode_vectors(tiles)
     assert count(knn.backbone.model.parameters()) == 681_394_176
     knn.bank = vectors[:8].reshape(-1, 1536)

@@ -33,8 +33,8 @@ STAGES = [
 ]
 
 
-def imported_by(folder):
-    for file in folder.rglob("*.py"):
+def imported_by(path):
+    for file in path.rglob("*.py") if path.is_dir() else [path]:
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
@@ -50,9 +50,9 @@ def test_a_stage_imports_only_from_earlier_ones():
 
 
 def test_the_worker_needs_only_numpy_and_detectors_have_no_private_way_in():
-    assert {name.split(".")[0] for name in imported_by(PACKAGE / "detection/worker")} - sys.stdlib_module_names == {
-        "numpy"
-    }
+    for file in (PACKAGE / "detection/worker").glob("*.py"):
+        allowed = {"numpy", "torch"} if file.name == "tuner.py" else {"numpy"}  # Only once a detector uses it.
+        assert {name.split(".")[0] for name in imported_by(file)} - sys.stdlib_module_names <= allowed
     assert not any(name.startswith("cleanslide") for name in imported_by(ROOT / "detectors"))
 
 

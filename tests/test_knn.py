@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from makers import FOLD_OF, ROOT, numbers
+from makers import FOLD_OF, ROOT, numbers, tuner
 
 
 def backbones():
@@ -52,8 +52,7 @@ def test_shared_tiles_equal_a_brute_force_search_over_every_patchs_vectors(run, 
     again = run("knn:resnet18", dataset=small, pools=["saturation"], batch_size=1, workers=2, cache=warm / "other")
     assert numbers(again.results[0]) == numbers(result)
     # Together in one process, the two crash on macOS.
-    for stage, absent in (("tiles/*", '"faiss"'), ("models", '"torch"')):
-        assert not any(absent in file.read_text() for file in warm.glob(f"{stage}/*/entry.json"))
+    assert not any('"faiss"' in file.read_text() for file in warm.glob("tiles/*/*/entry.json"))
 
 
 def test_scoring_does_not_import_torch():
@@ -63,7 +62,7 @@ def test_scoring_does_not_import_torch():
     script = """
 import sys, numpy as np
 from detector import Detector
-knn = Detector("resnet18", None)
+knn = Detector("resnet18", None, None)
 knn.bank = np.eye(8, dtype=np.float32)
 scores = knn.score({"vectors": np.full((1, 4, 4, 4, 4, 8), 8**-0.5, np.float32)}, [0])
 print(round(float(scores.mean()), 4), "faiss" in sys.modules, "torch" in sys.modules)
@@ -93,6 +92,6 @@ def test_a_transformers_patch_tokens_are_pooled_in_place(tmp_path, name, smaller
     torch.save(timm.create_model(**module.ARCHITECTURES[name]).state_dict(), tmp_path / "pytorch_model.bin")
     tiles = np.full((2, 256, 256, 3), 200, np.uint8)
     tiles[1, 68:124, 196:252] = 0
-    plain, marked = module.Backbone(name, tmp_path / "pytorch_model.bin")(tiles)
+    plain, marked = module.Backbone(name, tmp_path / "pytorch_model.bin", tuner(), "auto")(tiles)
     assert np.allclose(np.linalg.norm(marked, axis=-1), 1)
     assert np.argwhere(np.abs(plain - marked).max(axis=-1) > 0.01).tolist() == [[1, 3]]

@@ -2,15 +2,16 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from device import DEVICE
 from diffusers import PixArtTransformer2DModel
 from diffusers.models.embeddings import get_2d_sincos_pos_embed_from_grid
 from safetensors.torch import load_file, save_file
+from tiling import whole
 
 TOKENS = 16
 STATISTICS_FILE = "statistics.safetensors"
@@ -27,11 +28,6 @@ def position_table(width: int) -> torch.Tensor:
     return get_2d_sincos_pos_embed_from_grid(width, grid, output_type="pt").float()
 
 
-def whole(tiles: np.ndarray) -> np.ndarray:
-    """A window's tiles (k, k, ..., h, w), side by side."""
-    return np.block([list(row) for row in tiles])
-
-
 class Denoiser(ABC):
     network: Any  # What is called and trained,
     transformer: Any  # and the PixArt inside it.
@@ -39,11 +35,15 @@ class Denoiser(ABC):
     shift: Any
     scale: Any
 
-    def __init__(self) -> None:
-        config = self.transformer.config
+    def __init__(self, tuner: Any) -> None:
+        config, self.upload, self.blocks = self.transformer.config, tuner.upload, self.transformer.transformer_blocks
         self.side, self.channels = config.sample_size, config.in_channels
-        self.positions = position_table(config.caption_channels).to(DEVICE)
-        self.network.to(DEVICE).eval()  # No layer acts otherwise in training.
+        self.positions = position_table(config.caption_channels).to(tuner.device)
+        self.network.to(tuner.device).eval()  # No layer acts otherwise in training.
+        # The first block then gets what the others do, and needs no compiling of its own.
+        self.transformer.pos_embed.register_forward_hook(
+            lambda _, __, tokens: tokens.contiguous().requires_grad_(torch.is_grad_enabled())
+        )
 
     def start_from(self, statistics: Statistics) -> None:
         if statistics["condition_mean"].shape != self.positions.shape:
@@ -77,18 +77,24 @@ class Denoiser(ABC):
     def errors(self, latents: np.ndarray, noise: np.ndarray, timesteps: np.ndarray, conditions: torch.Tensor) -> Any:
         """The squared error of the predicted noise, averaged over channels: (n, h, w)."""
         kept = CUMULATIVE_ALPHAS[timesteps][:, None, None, None]
-        noisy = np.sqrt(kept).astype(np.float32) * latents + np.sqrt(1 - kept).astype(np.float32) * noise
+        signal, rest = self.upload(np.sqrt([kept, 1 - kept]).astype(np.float32))
+        added = self.upload(noise)
         predicted = self.network(
-            torch.from_numpy(noisy).to(DEVICE),
-            encoder_hidden_states=conditions.to(DEVICE) + self.positions,
-            timestep=torch.from_numpy(timesteps).to(DEVICE),
+            signal * self.upload(latents) + rest * added,
+            encoder_hidden_states=self.upload(conditions.contiguous()) + self.positions,
+            timestep=self.upload(timesteps),
             added_cond_kwargs={},
         ).sample[:, : self.channels]
-        return (predicted - torch.from_numpy(noise).to(DEVICE)).square().mean(dim=1)
+        return (predicted - added).square().mean(dim=1)
 
     @torch.no_grad()
-    def error_map(self, tiles: np.ndarray, timestep: int, seed: int) -> np.ndarray:
-        """Of one window. All that is random comes from its seed, on the CPU, so every machine draws the same."""
+    def error_maps(self, windows: Iterable[np.ndarray], timestep: int, seeds: Iterable[int]) -> np.ndarray:
+        """A window at a time, since kernels round differently for each batch size. A GPU is waited for only once."""
+        maps = [self._error_map(tiles, timestep, int(seed)) for tiles, seed in zip(windows, seeds, strict=True)]
+        return np.stack([*map(whole, torch.stack(maps).cpu().numpy())])
+
+    def _error_map(self, tiles: np.ndarray, timestep: int, seed: int) -> torch.Tensor:
+        """All that is random comes from the window's seed, on the CPU, so every machine draws the same."""
         rng, posterior = np.random.default_rng(seed), whole(tiles)
         noise = rng.standard_normal(posterior.shape[1:], np.float32)
         across = noise.shape[-1] // self.side
@@ -99,11 +105,11 @@ class Denoiser(ABC):
 
         conditions = self.null.expand(across**2, -1, -1)
         errors = self.errors(parts(self.drawn(posterior, rng)), parts(noise), np.full(across**2, timestep), conditions)
-        return whole(errors.cpu().numpy().reshape(across, across, self.side, self.side))
+        return errors.reshape(across, across, self.side, self.side)
 
 
 class Adapted(Denoiser):
-    def __init__(self, checkpoint: Path, autoencoder: Path, shift: bool, rank: int, seed: int) -> None:
+    def __init__(self, checkpoint: Path, autoencoder: Path, shift: bool, rank: int, seed: int, tuner: Any) -> None:
         from accelerate import init_empty_weights
         from peft import LoraConfig, get_peft_model
 
@@ -121,7 +127,7 @@ class Adapted(Denoiser):
         torch.manual_seed(seed)
         adapters = LoraConfig(r=rank, lora_alpha=rank, target_modules=["to_q", "to_k", "to_v", "to_out.0"])
         self.network = get_peft_model(self.transformer, adapters)
-        super().__init__()
+        super().__init__(tuner)
 
     def _save_weights(self, folder: Path) -> None:
         self.network.save_pretrained(folder, save_embedding_layers=False)
@@ -135,7 +141,7 @@ class Adapted(Denoiser):
 
 
 class Small(Denoiser):
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, tuner: Any) -> None:
         torch.manual_seed(seed)
         self.network = self.transformer = PixArtTransformer2DModel(
             num_layers=2,
@@ -147,7 +153,7 @@ class Small(Denoiser):
             sample_size=32,
             caption_channels=16,
         )
-        super().__init__()
+        super().__init__(tuner)
 
     def start_from(self, statistics: Statistics) -> None:
         """With no pretraining, the pool sets the latent's scale, and its mean condition stands for none."""

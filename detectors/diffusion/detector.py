@@ -3,6 +3,7 @@
 Libraries are imported where they are used: they take seconds, and the light encoders need none of them.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ class Detector:
         at_once: int,
         rate: float,
         timestep: int,
+        tuner: Any,
+        precision: str = "auto",
         rank: int = 16,
         shift: bool = True,
         embedder_layout: dict[str, Any] | None = None,
@@ -31,7 +34,8 @@ class Detector:
     ) -> None:
         if min(steps, batch, at_once, rank, timestep) < 1 or timestep > LAST_TIMESTEP:
             raise ValueError(f"steps, batch, at_once and rank must be at least 1, and timestep 1 to {LAST_TIMESTEP}")
-        self.schedule = steps, batch, at_once, rate
+        self.steps, self.batch, self.at_once, self.rate = steps, batch, min(at_once, batch), rate
+        self.tuner, self.precision = tuner, precision
         self.timestep, self.rank, self.shift, self.embedder_layout = timestep, rank, shift, embedder_layout or {}
         self.transformer, self.autoencoder, self.embedder, self.statistics = (
             transformer,
@@ -44,13 +48,13 @@ class Detector:
     def _autoencode(self) -> Any:
         from encoders import Autoencoder
 
-        return Autoencoder(self.autoencoder)
+        return Autoencoder(self.autoencoder, self.tuner, self.precision)
 
     @cached_property
     def _embed(self) -> Any:
         from encoders import Embedder
 
-        return Embedder(self.embedder, self.embedder_layout)
+        return Embedder(self.embedder, self.embedder_layout, self.tuner, self.precision)
 
     def encode_latents(self, tiles: np.ndarray) -> np.ndarray:
         """(n, 2, channels, h, w): the posterior's mean and deviation. The light latent has only a mean."""
@@ -62,16 +66,32 @@ class Detector:
     def _new_model(self, seed: int) -> Any:
         from denoiser import Adapted, Small
 
+        vars(self).pop("_scoring", None)  # It was tuned for the last model.
         if self.transformer and self.autoencoder:
-            return Adapted(self.transformer, self.autoencoder, self.shift, self.rank, seed)
-        return Small(seed)
+            return Adapted(self.transformer, self.autoencoder, self.shift, self.rank, seed, self.tuner)
+        return Small(seed, self.tuner)
+
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        """The tuner's window as one tile of latents, made in float32."""
+        window = self.tuner.sample[None]
+        return (self._autoencode.posteriors(window) if self.autoencoder else self.encode_latents(window))[None]
+
+    def _tune(self, part: str, trial: Callable[[], np.ndarray]) -> Any:
+        return self.tuner.tune(part, self.model.blocks, trial, self.precision, compiled=bool(self.transformer))
+
+    @cached_property
+    def _scoring(self) -> Any:
+        return self._tune("scoring", lambda: self.model.error_maps([self._sample], self.timestep, [0]).ravel())
 
     def fit(self, pool: Any, seed: int) -> None:
-        from training import pool_statistics, train
+        from training import Trainer, pool_statistics
 
         self.model = self._new_model(seed)
         self.model.start_from(pool_statistics(pool, self.statistics))
-        self.losses = train(self.model, pool, seed, *self.schedule)
+        trainer = Trainer(self.model, self.at_once, self.rate)
+        tuned = self._tune("training", lambda: trainer.trial(self._sample))
+        self.losses = trainer.train(pool, seed, self.steps, self.batch, tuned)
 
     def save(self, folder: Path) -> None:
         self.model.save(folder)
@@ -82,9 +102,7 @@ class Detector:
         self.model.load(folder)
 
     def score(self, windows: dict[str, np.ndarray], seeds: np.ndarray) -> np.ndarray:
-        # A window at a time, since kernels round differently for each batch size.
-        pairs = zip(windows["latents"], seeds, strict=True)
-        return np.stack([self.model.error_map(tiles, self.timestep, int(seed)) for tiles, seed in pairs])
+        return self._scoring(lambda: self.model.error_maps(windows["latents"], self.timestep, seeds))
 
     def compare_fits(self, folders: list[Path], windows: dict[str, np.ndarray], seeds: np.ndarray) -> dict[str, Any]:
         from tracing import compare

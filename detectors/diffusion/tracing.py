@@ -12,13 +12,13 @@ def compare(
     model: Denoiser, folders: list[Path], tiles: np.ndarray, timestep: int, seed: int
 ) -> tuple[np.ndarray, ...]:
     """Each fit's mean error; and (fits, fits, blocks), the length of two outputs' difference over their mean length."""
-    blocks, outputs = model.transformer.transformer_blocks, list[torch.Tensor]()
+    blocks, outputs = model.blocks, list[torch.Tensor]()
     hooks = [block.register_forward_hook(lambda _, __, output: outputs.append(output)) for block in blocks]
     try:
         errors = []
         for folder in folders:
             model.load(folder)
-            errors.append(model.error_map(tiles, timestep, seed).mean())
+            errors.append(model.error_maps([tiles], timestep, [seed]).mean())
     finally:
         for hook in hooks:
             hook.remove()

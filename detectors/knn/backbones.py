@@ -8,6 +8,8 @@ import timm
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torch import nn
+from torch.fx.experimental.optimization import fuse
 from torch.nn import functional
 
 INPUT_PX = 224
@@ -36,38 +38,60 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
 }
 
 
+def tiles_of(window: np.ndarray) -> np.ndarray:
+    return window.reshape(4, 256, 4, 256, 3).swapaxes(1, 2).reshape(16, 256, 256, 3)
+
+
+def resized(tile: np.ndarray) -> np.ndarray:
+    return np.asarray(Image.fromarray(tile).resize((INPUT_PX, INPUT_PX), Image.Resampling.BILINEAR))
+
+
+def resnet_trunk(model: Any) -> nn.Module:
+    """The stem and three stages, with each batch norm folded into its convolution."""
+    trunk = fuse(nn.Sequential(*list(model.children())[:7]))
+    return trunk.requires_grad_(False).to(memory_format=torch.channels_last)
+
+
 class Backbone:
-    def __init__(self, architecture: str, weights: Path) -> None:
+    def __init__(self, architecture: str, weights: Path, tuner: Any, precision: str) -> None:
         if architecture not in ARCHITECTURES:
             raise ValueError(f"architecture is '{architecture}', and must be one of {', '.join(ARCHITECTURES)}")
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        torch.backends.cudnn.allow_tf32 = False  # Its default would round a GPU's convolutions below float32.
+        self.tuner, self.is_resnet = tuner, architecture == "resnet18"
         # Kernels round differently for each batch size, so the network only ever sees one.
-        self.batch = 16 if self.device.type == "cuda" else 4
+        self.batch = 32 if tuner.device.type == "cuda" else 4
         with torch.device("meta"):
             model = timm.create_model(**ARCHITECTURES[architecture])
-        state = (
-            load_file(weights) if weights.suffix == ".safetensors" else torch.load(weights, "cpu", weights_only=True)
+        safe = weights.suffix == ".safetensors"
+        model.load_state_dict(
+            load_file(weights) if safe else torch.load(weights, "cpu", weights_only=True), assign=True
         )
-        model.load_state_dict(state, assign=True)
-        self.model = model.eval().to(self.device, torch.float32, memory_format=torch.channels_last)
-        self.is_resnet = architecture == "resnet18"
+        model = model.eval().to(tuner.device, torch.float32, memory_format=torch.channels_last)
+        self.model: Any = nn.Sequential(resnet_trunk(model)) if self.is_resnet else model
+        self.mean, self.deviation = tuner.upload(IMAGENET_MEAN), tuner.upload(IMAGENET_SD)
+        self.tuned = tuner.tune(
+            "backbone",
+            [self.model] if self.is_resnet else model.blocks,
+            lambda: self.vectors(tiles_of(tuner.sample)).reshape(256, -1),
+            precision,
+            compiled=architecture == "uni2h",
+        )
 
     def feature_maps(self, images: torch.Tensor) -> torch.Tensor:
         if self.is_resnet:
-            # Index 0 is the stem, so 3 is the third stage.
-            return self.model.forward_intermediates(images, indices=[3], stop_early=True, intermediates_only=True)[0]
+            return self.model(images)
         tokens = self.model.forward_features(images)[:, self.model.num_prefix_tokens :]
         return tokens.unflatten(1, (16, 16)).permute(0, 3, 1, 2)
 
-    @torch.inference_mode()
-    def __call__(self, tiles: np.ndarray) -> np.ndarray:
+    @torch.no_grad()
+    def vectors(self, tiles: np.ndarray) -> np.ndarray:
         vectors = []
         for start in range(0, len(tiles), self.batch):
-            images = np.zeros((self.batch, INPUT_PX, INPUT_PX, 3), np.float32)
-            for image, tile in zip(images, tiles[start:], strict=False):
-                image[:] = np.asarray(Image.fromarray(tile).resize((INPUT_PX, INPUT_PX), Image.Resampling.BILINEAR))
-            normalised = torch.from_numpy((images / 255 - IMAGENET_MEAN) / IMAGENET_SD).to(self.device)
+            small = [*map(resized, tiles[start : start + self.batch])]
+            images = self.tuner.upload(np.stack(small + small[:1] * (self.batch - len(small))))
+            normalised = (images / 255 - self.mean) / self.deviation
             pooled = functional.adaptive_avg_pool2d(self.feature_maps(normalised.permute(0, 3, 1, 2)), 4)
-            vectors.append(functional.normalize(pooled, dim=1).permute(0, 2, 3, 1).cpu())
-        return torch.cat(vectors)[: len(tiles)].numpy()
+            vectors.append(functional.normalize(pooled, dim=1).permute(0, 2, 3, 1))
+        return torch.cat(vectors)[: len(tiles)].cpu().numpy()
+
+    def __call__(self, tiles: np.ndarray) -> np.ndarray:
+        return self.tuned(lambda: self.vectors(tiles))

@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from search import Search, fastest_search
 
 GRID = 16  # Vectors along a window's side: 4 tiles of 4.
 
 
 class Detector:
-    def __init__(self, architecture: str, backbone: Path) -> None:
-        self.architecture, self.weights = architecture, backbone
+    def __init__(self, architecture: str, backbone: Path, tuner: Any, precision: str = "auto") -> None:
+        self.architecture, self.weights, self.tuner, self.precision = architecture, backbone, tuner, precision
 
     @cached_property
     def backbone(self) -> Any:
         from backbones import Backbone
 
-        return Backbone(self.architecture, self.weights)
+        return Backbone(self.architecture, self.weights, self.tuner, self.precision)
 
     def encode_vectors(self, tiles: np.ndarray) -> np.ndarray:
         """uint8 (n, 256, 256, 3) to unit vectors (n, 4, 4, width)."""
@@ -39,22 +40,13 @@ class Detector:
         self.bank = np.load(folder / "bank.npy", mmap_mode="r")
 
     @cached_property
-    def index(self) -> Any:
-        import faiss
-
-        # By default FAISS takes a window of narrow vectors one query at a time, which is six times as slow.
-        faiss.cvar.distance_compute_blas_threshold = 1
-        index: faiss.Index = faiss.IndexFlatIP(self.bank.shape[1])
-        if faiss.get_num_gpus():
-            self.gpu = faiss.StandardGpuResources()  # Must live as long as the index.
-            index = faiss.index_cpu_to_gpu(self.gpu, 0, index)
-        index.add(self.bank)
-        return index
+    def nearest(self) -> Search:
+        return fastest_search(self.bank)
 
     def score(self, windows: dict[str, np.ndarray], seeds: np.ndarray) -> np.ndarray:
         queries = windows["vectors"].swapaxes(2, 3).reshape(len(seeds), GRID * GRID, -1)
         # A window at a time, so that batching cannot change which of two near ties wins.
-        nearest = np.stack([self.index.search(window, 1)[1][:, 0] for window in queries])
-        # FAISS's own cosines differ in their last bits between processors, thread counts and the GPU.
+        nearest = np.stack([self.nearest(window) for window in queries])
+        # A search's own cosines differ in their last bits between processors, thread counts and the GPU.
         cosines = np.einsum("nqd,nqd->nq", queries, self.bank[nearest], dtype=np.float64)
         return (1 - cosines).reshape(-1, GRID, GRID).astype(np.float32)

@@ -9,6 +9,7 @@ import numpy as np
 from cleanslide.cache.digests import code_digest
 from cleanslide.cache.store import Cache, Draft
 from cleanslide.detection import calls
+from cleanslide.detection.detector import Detector
 from cleanslide.detection.fitting import Fit
 from cleanslide.detection.inputs import Inputs, Place
 from cleanslide.detection.order import shuffled
@@ -43,8 +44,8 @@ class CompareFits(EntryTask):
     groups: tuple[str, ...]
 
     @property
-    def wants_gpu(self) -> bool:
-        return self.fits[0].detector.device != "cpu"
+    def drives(self) -> Detector:
+        return self.fits[0].detector
 
     def make(self, draft: Draft, context: Context) -> None:
         detector, inputs = self.fits[0].detector, Inputs(self.fits[0].detector, "score", context.cache)

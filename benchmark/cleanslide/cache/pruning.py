@@ -26,7 +26,10 @@ PARTS = {
     "models": ("Fitted models, and checkpoints", ["models", "checkpoints"]),
     "maps": ("Score maps", ["maps", "supplied", "traces"]),
     "counts": ("Counts and overlays", ["counts", "overlays"]),
-    "other": ("Digests, logs and scratch", ["digests", "code", "abilities", "sizes", "slurm", "verifying", "."]),
+    "other": (
+        "Digests, kernels and logs",
+        ["digests", "kernels", "code", "abilities", "sizes", "slurm", "verifying", "."],
+    ),
 }
 _NEED_THE_NETWORK = (DOWNLOADS, "extracted", "weights", "images")
 # The cache may have been put in a folder that has a `models` or `images` of its user's.

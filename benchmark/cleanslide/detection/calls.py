@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from cleanslide.detection.detector import Detector
 from cleanslide.detection.process import Arrays, Message, Process, Settings, launch
 from cleanslide.detection.worker.pool import PIXELS
 from cleanslide.errors import BadInput, NotFinite, WrongShape
+from cleanslide.phantom.sample import sample_window
 from cleanslide.protocol import WINDOW_CELLS
 
 _LARGEST = float(np.finfo(np.float32).max) / 2
@@ -25,7 +26,7 @@ class Abilities:
 
 def probe(detector: Detector, settings: Settings) -> Abilities:
     """Imports the detector, to learn which of the optional methods it has and whether it takes its parameters."""
-    with launch(detector, settings, {}) as process:
+    with launch(detector, replace(settings, forks=False), {}) as process:
         reply = process.last_reply
         methods = set(map(str, reply["methods"])) if isinstance(reply.get("methods"), list) else set()
         if missing := {"score", *(f"encode_{name}" for name in detector.encoders)} - methods:
@@ -41,7 +42,8 @@ def probe(detector: Detector, settings: Settings) -> Abilities:
 def constructed(detector: Detector, settings: Settings, **folders: tuple[Path, bool]) -> Iterator[Process]:
     with launch(detector, settings, folders) as process:
         needs_gpu = detector.device == "gpu"
-        process.call("construct", params=detector.params, weights=process.place.weights, needs_gpu=needs_gpu)
+        sample = {"sample": sample_window(detector.cache)} if detector.manifest.tuner else {}
+        process.call("construct", sample, params=detector.params, weights=process.place.weights, needs_gpu=needs_gpu)
         yield process
 
 

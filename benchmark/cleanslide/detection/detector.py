@@ -1,5 +1,6 @@
 """A submission with its preset, parameters and weights settled, and a digest of all of them."""
 
+import math
 import platform
 import shutil
 from collections.abc import Mapping
@@ -56,6 +57,11 @@ class Detector:
     @property
     def manifest(self) -> Manifest:
         return self.submission.manifest
+
+    @property
+    def gpu_memory_gb(self) -> float:
+        """Without a word from the manifest, all of any GPU."""
+        return self.submission.chosen.gpu_memory_gb or self.manifest.gpu_memory_gb or math.inf
 
     @property
     def code_digest(self) -> str:

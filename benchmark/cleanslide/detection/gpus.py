@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 
@@ -11,6 +11,7 @@ from functools import lru_cache
 class Gpu:
     id: str  # For CUDA_VISIBLE_DEVICES.
     name: str
+    memory_gb: float  # 0 where it is unknown, or where the GPU takes one process only.
 
 
 def visible_gpus() -> list[Gpu]:
@@ -28,7 +29,7 @@ def visible_gpus() -> list[Gpu]:
         ]
         if not named and not entry.startswith("MIG-"):
             break
-        gpus.append(Gpu(entry, (named or present)[0].name))
+        gpus.append(replace(named[0], id=entry) if named else Gpu(entry, present[0].name, 0))
     return gpus
 
 
@@ -36,5 +37,10 @@ def visible_gpus() -> list[Gpu]:
 def _present(program: str | None) -> list[Gpu]:
     if program is None:
         return []
-    query = subprocess.run([program, "--query-gpu=uuid,name", "--format=csv,noheader"], capture_output=True, text=True)
-    return [Gpu(*line.split(", ", 1)) for line in query.stdout.splitlines() if ", " in line and not query.returncode]
+    asked = "--query-gpu=uuid,memory.total,compute_mode,mig.mode.current,name", "--format=csv,noheader,nounits"
+    query = subprocess.run([program, *asked], capture_output=True, text=True)
+    rows = [line.split(", ", 4) for line in query.stdout.splitlines() if line.count(", ") >= 4 and not query.returncode]
+    return [
+        Gpu(uuid, name, int(mib) * 2**20 / 1e9 if mib.isdigit() and mode == "Default" and mig != "Enabled" else 0)
+        for uuid, mib, mode, mig, name in rows
+    ]

@@ -21,7 +21,7 @@ def hardware(devices: str) -> dict[str, Any]:
 
 
 def harness_versions() -> dict[str, str]:
-    names = ("cleanslide", "numpy", "lazyslide", "openslide-bin", "pillow", "opencv-python-headless", "scikit-image")
+    names = ("cleanslide", "numpy", "openslide-bin", "simplejpeg", "pillow", "opencv-python-headless", "scikit-image")
     return {"python": platform.python_version()} | {name: library_version(name) for name in names}
 
 

@@ -10,6 +10,8 @@ from cleanslide.userfiles import Name, Strict
 
 Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Use = Literal["fit", "score"]
+Gigabytes = Annotated[float, Field(gt=0, le=1e4)]
+Module = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$")]
 TileSize = Literal[32, 64, 128, 256, 512, 1024]
 
 
@@ -49,6 +51,7 @@ class Preset(Strict):
     weights: dict[Identifier, Weights] = {}
     encoders: dict[Identifier, Encoder] = {}
     training_data: list[str] | None = None
+    gpu_memory_gb: Gigabytes | None = None
 
 
 class TimeLimits(Strict):
@@ -67,6 +70,9 @@ class Manifest(Strict):
     container: str | None = None
     stock_image: Literal["numpy", "gpu"] = "numpy"
     gpu: Literal["never", "optional", "required"] = "optional"
+    gpu_memory_gb: Gigabytes | None = None
+    tuner: bool = False
+    preload: list[Module] = []
     training_data: list[str] = []
     precision: str | None = None
     output: Output = "scores"

@@ -5,6 +5,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from cleanslide.detection.detector import Detector
+from cleanslide.detection.forking import Forked, fork
 from cleanslide.detection.quarters import Folders, Quarters, quarters
 from cleanslide.detection.worker import wire
 from cleanslide.errors import DetectorFailed
@@ -21,6 +23,7 @@ from cleanslide.logs import tail_of
 
 Arrays = dict[str, np.ndarray]
 Message = tuple[dict[str, Any], Arrays]
+Child = subprocess.Popen | Forked
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,12 @@ class Settings:
     batch_size: int = 4
     timeout_s: float | None = None  # For every call, in place of the manifest's limits.
     devices: str = ""  # The GPUs that the executor gave this task.
+    forks: bool = False  # This process runs many tasks and then ends, so it may keep a detector's libraries loaded.
 
 
 class Process:
     def __init__(
-        self, detector: Detector, settings: Settings, child: subprocess.Popen, channel: socket.socket, place: Quarters
+        self, detector: Detector, settings: Settings, child: Child, channel: socket.socket, place: Quarters
     ) -> None:
         self.detector, self.settings = detector, settings
         self._child, self._channel, self.place = child, channel, place
@@ -107,6 +111,17 @@ class Process:
         return kind(f"{submission.label} {what}. {log}")
 
 
+def _start(detector: Detector, settings: Settings, place: Quarters, channel: int, log: int) -> Child:
+    manifest = detector.manifest
+    # CUDA does not survive a fork, nor do macOS's own libraries; and a container's mounts are each task's own.
+    if manifest.preload and settings.forks and sys.platform == "linux" and not (settings.devices or detector.container):
+        limit_s = settings.timeout_s or manifest.time_limits.call_s
+        if forked := fork(tuple(manifest.preload), place, [channel, log], limit_s):
+            return forked
+    streams: dict[str, Any] = {"stdin": channel, "stdout": log, "stderr": log}
+    return subprocess.Popen(place.command, cwd=place.folder, env=place.environment, start_new_session=True, **streams)
+
+
 @contextmanager
 def launch(detector: Detector, settings: Settings, folders: Folders) -> Iterator[Process]:
     """Starts the worker, and has it import the detector. Whatever either prints goes to a log, not the wire."""
@@ -114,18 +129,11 @@ def launch(detector: Detector, settings: Settings, folders: Folders) -> Iterator
     with quarters(detector, folders, settings.devices) as place:
         ours, theirs = socket.socketpair()
         with theirs, (place.folder / "log").open("wb") as log:
-            child = subprocess.Popen(
-                place.command,
-                stdin=theirs.fileno(),
-                stdout=log,
-                stderr=log,
-                cwd=place.folder,
-                env=place.environment,
-                start_new_session=True,
-            )
+            child = _start(detector, settings, place, theirs.fileno(), log.fileno())
         try:
             process = Process(detector, settings, child, ours, place)
-            process.call("describe", code=place.paths["detector"], keywords=[*detector.params, *detector.weights])
+            keywords = [*detector.params, *detector.weights, *["tuner"] * detector.manifest.tuner]
+            process.call("describe", code=place.paths["detector"], keywords=keywords)
             yield process
         finally:
             with suppress(ProcessLookupError, PermissionError):

@@ -49,14 +49,21 @@ def quarters(detector: Detector, folders: Folders, devices: str) -> Iterator[Qua
             yield _open(detector, own | dict(folders), variables, folder)
 
 
+def entry_command(python: str, worker: str, module: str) -> list[str]:
+    start = f"import sys; sys.path[0] = sys.argv.pop(1); from cleanslide_worker.{module} import main; main()"
+    return [python, "-u", "-c", start, worker]
+
+
 def _start(python: str, paths: Mapping[str, str]) -> list[str]:
-    start = "import sys; sys.path[0] = sys.argv.pop(1); from cleanslide_worker.__main__ import main; main()"
-    return [python, "-u", "-c", start, paths["worker"], paths["scratch"]]
+    return [*entry_command(python, paths["worker"], "__main__"), paths["scratch"]]
 
 
 def _open(detector: Detector, folders: Folders, variables: dict[str, str], folder: Path) -> Quarters:
     paths = {role: str(path) for role, (path, _) in folders.items()}
     environment = {**os.environ, **variables, "TMPDIR": f"{paths['scratch']}/tmp"}
+    if detector.manifest.tuner:  # A container gets no such folder, through which its tasks could talk.
+        kernels = detector.cache.entry("kernels", os.getuid(), detector.manifest.name).path
+        environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(kernels))
     if search_path := environment.get("PYTHONPATH"):
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(p).absolute()) for p in search_path.split(os.pathsep))
     weights = {name: str(path) for name, path in detector.weights.items()}

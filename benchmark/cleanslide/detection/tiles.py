@@ -2,9 +2,11 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import numpy as np
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache, Entry, lock
 from cleanslide.detection import calls
+from cleanslide.detection.ahead import ahead
 from cleanslide.detection.cost import combined, cost_of
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.order import batches, shuffled
@@ -57,16 +60,21 @@ class TileStore:
             near = defaultdict(list)
             for x, y in self.missing(corners):
                 near[x // WINDOW_PX, y // WINDOW_PX].append((x, y))
-            groups = list(batches(shuffled(list(near.values()), self.slide.identity), _SHARD_WINDOWS))
-            for number, group in enumerate(groups, 1):
-                self._add_shard([corner for corners in group for corner in corners], process)
-                yield number / len(groups)
+            places = shuffled(list(near.values()), self.slide.identity)
+            groups = list(batches(places, _SHARD_WINDOWS))
+            with closing(ahead(self._pixels, places, _SHARD_WINDOWS)) as read:
+                for number, group in enumerate(groups, 1):
+                    self._add_shard(islice(read, len(group)), process)
+                    yield number / len(groups)
 
-    def _add_shard(self, corners: list[Corner], start: Callable[[], Process]) -> None:
+    def _pixels(self, corners: list[Corner]) -> dict[Corner, np.ndarray]:
+        return {corner: self.slide.pixels.square(corner, self.tile_px) for corner in corners}
+
+    def _add_shard(self, places: Iterable[dict[Corner, np.ndarray]], start: Callable[[], Process]) -> None:
         began = time.perf_counter()
         process = start()
-        tiles = {corner: self.slide.pixels.square(corner, self.tile_px) for corner in corners}
-        corners = shuffled(corners, self.slide.identity)
+        tiles = {corner: tile for place in places for corner, tile in place.items()}
+        corners = shuffled([*tiles], self.slide.identity)
         size = process.settings.batch_size * (WINDOW_PX // self.tile_px) ** 2
         stacks = (np.stack([tiles.pop(corner) for corner in batch]) for batch in batches(corners, size))
         outputs = [calls.encode(process, self.encoder, stack) for stack in stacks]

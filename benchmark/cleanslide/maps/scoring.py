@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache as once
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from cleanslide.cache.digests import code_digest, seed_from
 from cleanslide.cache.store import Cache, Entry
 from cleanslide.detection import calls
+from cleanslide.detection.ahead import ahead
 from cleanslide.detection.cost import combined, cost_of, share_of
 from cleanslide.detection.fitting import Fit
 from cleanslide.detection.inputs import Inputs
@@ -21,6 +22,7 @@ from cleanslide.protocol import WINDOW_CELLS
 from cleanslide.slides.reader import Corner
 
 MAP_FILE = "map.npy"
+_BATCHES_AHEAD = 4
 _GROUP_SLIDES = 8  # Slides whose windows are shuffled together. A killed run loses one group at most.
 
 
@@ -72,11 +74,11 @@ def score_slides(
                 places = [(layout.slide, window) for layout in slides for window in layout.windows]
                 scores: dict[str, dict[Corner, np.ndarray]] = {layout.slide.name: {} for layout in slides}
                 order = shuffled(places, fit.seed, [layout.slide.identity for layout in slides])
-                for batch in batches(order, settings.batch_size):
+                parts = [*batches(order, settings.batch_size)]
+                read = writing.enter_context(closing(ahead(inputs.windows, parts, _BATCHES_AHEAD)))
+                for batch, windows in zip(parts, read, strict=True):
                     seeds = [window_seed(fit.seed, slide.identity, corner) for slide, corner in batch]
-                    for (slide, corner), window in zip(
-                        batch, calls.score(process, inputs.windows(batch), seeds), strict=True
-                    ):
+                    for (slide, corner), window in zip(batch, calls.score(process, windows, seeds), strict=True):
                         scores[slide.name][corner] = window
                     scored += len(batch)
                     yield scored / total

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cleanslide.counts.judging import Judgement
-from cleanslide.detection.cost import combined
+from cleanslide.detection.cost import combined, precision_of
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.machine import harness_versions
 from cleanslide.metrics.envelope import DetectorRecord, Provenance
@@ -76,7 +76,7 @@ def provenance_of(cost: dict[str, Any], **runtime: Any) -> Provenance:
         hardware=cost["hardware"],
         seconds={stage: round(seconds, 1) for stage, seconds in cost["seconds"].items()},
         peak_memory_mb=round(cost["peak_memory_mb"]) or None,
-        **runtime,
+        **runtime | {"precision": precision_of(cost) or runtime.get("precision")},
     )
 
 

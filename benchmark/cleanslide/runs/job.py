@@ -18,7 +18,7 @@ _KINDS = {kind.__name__: kind for kind in (BadInput, DetectorFailed, TaskFailed)
 
 
 def harness_digest() -> str:
-    libraries = "lazyslide", "openslide-bin", "opencv-python-headless", "pillow", "scikit-image"
+    libraries = "openslide-bin", "opencv-python-headless", "pillow", "scikit-image", "simplejpeg"
     return code_digest(".", libraries=libraries)
 
 

@@ -10,9 +10,10 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Self
 
+from cleanslide.detection.gpus import Gpu
 from cleanslide.detection.machine import cores, thread_variables
-from cleanslide.errors import TaskFailed
-from cleanslide.runs.plan import Context, Executor, Plan, Progress, without_failed
+from cleanslide.errors import DetectorFailed, TaskFailed
+from cleanslide.runs.plan import Context, Executor, Plan, Progress, Task, without_failed
 from cleanslide.runs.runner import GRACE_S
 
 MAX_DEFAULT_WORKERS = 4
@@ -38,6 +39,7 @@ class _Runner:
         self.connection = Connection(ours.detach())
         self.key: str | None = None
         self.device = ""
+        self.shared_gpu = False  # At any time in its present task.
         self.share = 0.0
 
     def reply(self) -> float | Exception | None:
@@ -58,10 +60,10 @@ class _Runner:
 
 
 class LocalExecutor(Executor):
-    def __init__(self, context: Context, workers: int | None, devices: list[str], progress: Progress) -> None:
+    def __init__(self, context: Context, workers: int | None, gpus: list[Gpu], progress: Progress) -> None:
         self._context, self._progress = context, progress
-        self._workers = workers or max(min(cores(), MAX_DEFAULT_WORKERS), len(devices))
-        self._devices = devices
+        self._workers = workers or max(min(cores(), MAX_DEFAULT_WORKERS), len(gpus))
+        self._gpu_memory_gb = {gpu.id: gpu.memory_gb for gpu in gpus}
         self._runners: list[_Runner] = []
         self._totals, self._finished = Counter[str](), Counter[str]()
 
@@ -94,6 +96,10 @@ class LocalExecutor(Executor):
                 runner.key = None
                 self._finished[stage] += 1
                 del left[key]
+            elif runner.shared_gpu and isinstance(reply, DetectorFailed):
+                # The others may have left it too little memory. It runs again, and from now on each task runs alone.
+                runner.key = None
+                self._gpu_memory_gb = dict.fromkeys(self._gpu_memory_gb, 0)
             else:
                 runner.key = None
                 failures = dict.fromkeys(left[key], reply) | failures
@@ -117,15 +123,27 @@ class LocalExecutor(Executor):
             memory_mb = sum(plan.tasks[each].memory_mb for each in (*running, key))
             if running and memory_mb > self._workers * _MEMORY_MB_A_WORKER:
                 continue
-            # A task has its GPU to itself.
-            taken = {runner.device for runner in self._runners if runner.key}
-            free = [device for device in self._devices if device not in taken] if plan.tasks[key].wants_gpu else [""]
-            if not free:
+            device = self._gpu_for(plan.tasks[key], plan) if plan.tasks[key].wants_gpu else ""
+            if device is None:
                 continue
             if len(running) == len(self._runners):
                 self._runners.append(_Runner(max(1, cores() // self._workers)))
             runner = next(runner for runner in self._runners if not runner.key)
-            runner.key, runner.device, runner.share = key, free[0], 0.0
+            runner.key, runner.device, runner.share = key, device, 0.0
+            for each in (together := self._on(device) if device else [runner]):
+                each.shared_gpu = len(together) > 1
             self._show(plan, plan.tasks[key].stage)
             with suppress(ConnectionError):  # Its death shows when its reply is read.
-                runner.connection.send((plan.tasks[key], self._context.on(runner.device)))
+                runner.connection.send((plan.tasks[key], self._context.on(device, forks=True)))
+
+    def _on(self, device: str) -> list[_Runner]:
+        return [runner for runner in self._runners if runner.key and runner.device == device]
+
+    def _gpu_for(self, task: Task, plan: Plan) -> str | None:
+        """Tasks that state their memory share a GPU, so that one computes while another loads, compiles or saves."""
+        for device in sorted(self._gpu_memory_gb, key=lambda device: len(self._on(device))):
+            others = [plan.tasks[str(runner.key)] for runner in self._on(device)]
+            wanted_gb = sum(each.drives.gpu_memory_gb for each in (task, *others) if each.drives)
+            if not others or wanted_gb <= self._gpu_memory_gb[device]:
+                return device
+        return None

@@ -86,6 +86,6 @@ def workshop(options: Options, cache: Cache | None = None) -> Iterator[Workshop]
         remote=slurm is not None,
         progress=progress,
     )
-    devices = [] if slurm else [gpu.id for gpu in visible_gpus()[:gpus]]
+    devices = [] if slurm else visible_gpus()[:gpus]
     with usual.in_use(), LocalExecutor(context, None if slurm else options.workers, devices, progress) as local:
         yield Workshop(options, context, placement, slurm or local, local)

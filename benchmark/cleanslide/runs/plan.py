@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from cleanslide.cache.store import Cache
+from cleanslide.detection.detector import Detector
 from cleanslide.detection.process import Settings
 
 Progress = Callable[[str, float, int], None]  # A stage, how many of its tasks are done, and how many it has.
@@ -16,8 +17,8 @@ class Context:
     cache: Cache
     settings: Settings
 
-    def on(self, devices: str) -> "Context":
-        return Context(self.cache, replace(self.settings, devices=devices))
+    def on(self, devices: str, forks: bool = False) -> "Context":
+        return Context(self.cache, replace(self.settings, devices=devices, forks=forks))
 
 
 class Task(ABC):
@@ -47,8 +48,13 @@ class Task(ABC):
         return 0
 
     @property
+    def drives(self) -> Detector | None:
+        """The detector that it has do long work, if any."""
+        return None
+
+    @property
     def wants_gpu(self) -> bool:
-        return False
+        return self.drives is not None and self.drives.device != "cpu"
 
 
 @dataclass

@@ -149,8 +149,8 @@ class Encode(Task):
     wanted: tuple[tuple[TileStore, list[Corner]], ...]
 
     @property
-    def wants_gpu(self) -> bool:
-        return self.detector.device != "cpu"
+    def drives(self) -> Detector:
+        return self.detector
 
     @property
     def key(self) -> str:
@@ -173,8 +173,8 @@ class FitModel(EntryTask):
     fit: Fit[Any]
 
     @property
-    def wants_gpu(self) -> bool:
-        return self.fit.detector.device != "cpu"
+    def drives(self) -> Detector:
+        return self.fit.detector
 
     def make(self, draft: Draft, context: Context) -> None:
         self.fit.save(draft, context.settings, context.cache)
@@ -189,8 +189,8 @@ class Score(Task):
     apart: bool = False
 
     @property
-    def wants_gpu(self) -> bool:
-        return self.fit.detector.device != "cpu"
+    def drives(self) -> Detector:
+        return self.fit.detector
 
     @property
     def key(self) -> str:

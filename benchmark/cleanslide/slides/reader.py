@@ -1,6 +1,7 @@
 """Reads a slide's pixels at the protocol's scale."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from cleanslide.cache.store import Cache, Draft, Entry
 from cleanslide.errors import BadInput
 from cleanslide.slides.images import flatten, open_image, strips
 from cleanslide.slides.slide import Box, Slide
+from cleanslide.slides.tiff_tiles import VENDORS, TiledLevel, tiled_level
 
 Corner = tuple[int, int]  # x and y of a square's top left pixel, at the protocol's scale.
 
@@ -35,7 +37,8 @@ class Pixels:
         code = code_digest(
             "slides/reader.py",
             "slides/images.py",
-            libraries=("pillow", "openslide-bin", "openslide-python", "opencv-python-headless"),
+            "slides/tiff_tiles.py",
+            libraries=("pillow", "openslide-bin", "openslide-python", "opencv-python-headless", "simplejpeg"),
         )
         key = digest(code, content, slide.mpp, slide.level, slide.size_px)
         return cls(slide, key, store.entry("decoded", code, content), _stamp(slide.path))
@@ -57,7 +60,7 @@ class Pixels:
 
     def as_scanned(self, corner: Corner, side_px: int) -> np.ndarray:
         """A square of level 0, which must lie within the slide."""
-        return np.asarray(self._read(0, *corner, corner[0] + side_px, corner[1] + side_px))
+        return self._read(0, *corner, corner[0] + side_px, corner[1] + side_px)
 
     def overview(self, size_px: tuple[int, int], frame: Box | None = None) -> np.ndarray:
         """The slide, or a frame of it, averaged down to a size, in memory that does not grow with the slide."""
@@ -76,10 +79,10 @@ class Pixels:
             for left in range(0, width, step):
                 chunk = self._read(level, x + left, y + top, x + min(left + step, width), y + min(top + step, height))
                 place = np.s_[top // factor : (top + step) // factor, left // factor : (left + step) // factor]
-                reduced[place] = np.asarray(chunk.reduce(factor))
+                reduced[place] = Image.fromarray(chunk).reduce(factor) if factor > 1 else chunk
         return cv2.resize(reduced, size_px, interpolation=cv2.INTER_AREA)
 
-    def _resampled(self, left: int, top: int, right: int, bottom: int) -> Image.Image:
+    def _resampled(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         level = self.slide.level
         (width, height), (out_width, out_height) = self.slide.levels[level], self.slide.size_px
         if (width, height) == (out_width, out_height):
@@ -92,19 +95,25 @@ class Pixels:
         margin = math.ceil(3 * max(1, width / out_width)) + 1
         x, y = max(0, int(x0) - margin), max(0, int(y0) - margin)
         source = self._read(level, x, y, min(width, int(x1) + margin), min(height, int(y1) + margin))
-        return source.resize((right - left, bottom - top), kernel, box=(x0 - x, y0 - y, x1 - x, y1 - y))
+        box = x0 - x, y0 - y, x1 - x, y1 - y
+        return np.asarray(Image.fromarray(source).resize((right - left, bottom - top), kernel, box))
 
-    def _read(self, level: int, left: int, top: int, right: int, bottom: int) -> Image.Image:
+    def _read(self, level: int, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         if _stamp(self.slide.path) != self.stamp:
             raise BadInput(f"{self.slide.path}: changed after the run began. Run the command again.")
         if self.slide.vendor is None:
             # Mapped afresh each time, so that the pages read do not pile up in this process.
             pixels = np.load(self.decoded.ensure(self._decode).path / "pixels.npy", mmap_mode="r")
-            return Image.fromarray(np.array(pixels[top:bottom, left:right]))
-        x, y = (round(side * self.slide.downsamples[level]) for side in (left, top))
+            return np.array(pixels[top:bottom, left:right])
+        downsample, size = self.slide.downsamples[level], (right - left, bottom - top)
+        x, y = (round(side * downsample) for side in (left, top))
+        if self.slide.vendor in VENDORS:
+            with suppress(ValueError):  # OpenSlide fills in a missing tile, and names what is wrong with a broken one.
+                if tiles := _tiles(self.slide.path, self.key, self.slide.levels[level]):
+                    return tiles.read(x / downsample, y / downsample, *size)
         try:
             handle, background = _open(self.slide.path, self.key)
-            return flatten(handle.read_region((x, y), level, (right - left, bottom - top)), background)
+            return np.asarray(flatten(handle.read_region((x, y), level, size), background))
         except openslide.OpenSlideError as error:
             _open.cache_clear()  # After one failed read a handle fails for good.
             raise BadInput(f"{self.slide.path}: cannot read level {level} near x={x}, y={y}: {error}.") from None
@@ -126,7 +135,12 @@ def _stamp(path: Path) -> tuple[int, int]:
 @lru_cache(maxsize=48)
 def _block(pixels: Pixels, left: int, top: int) -> np.ndarray:
     width, height = pixels.slide.size_px
-    return np.asarray(pixels._resampled(left, top, min(left + _BLOCK_PX, width), min(top + _BLOCK_PX, height)))
+    return pixels._resampled(left, top, min(left + _BLOCK_PX, width), min(top + _BLOCK_PX, height))
+
+
+@lru_cache(maxsize=32)
+def _tiles(path: Path, key: str, size_px: tuple[int, int]) -> TiledLevel | None:
+    return tiled_level(path, size_px)
 
 
 @lru_cache(maxsize=32)

@@ -1,12 +1,15 @@
 """LazySlide's entropy method, pinned so that every machine gives the same mask."""
 
 import math
+from collections import defaultdict
 
 import cv2
 import numpy as np
 
 from cleanslide.protocol import ENTROPY_MAX_PIXELS, ENTROPY_MPP
 from cleanslide.slides.slide import Slide
+
+_MIN_SHAPE, _MIN_HOLE = 1e-3, 1e-5  # Shares of the image.
 
 
 def entropy_size(slide: Slide) -> tuple[int, int]:
@@ -21,14 +24,17 @@ def entropy_mask(image: np.ndarray) -> np.ndarray:
 
     The inversion check is off: it turns a tightly cropped image inside out.
     """
-    from lazyslide.cv import BinaryMask
-    from lazyslide.cv.transform import MorphClose
-
     from cleanslide.tissue.texture import textured
 
-    closed = MorphClose(kernel_size=7, n_iterations=3).apply(textured(image))
-    shapes = BinaryMask(closed).to_polygons(min_area=1e-3, min_hole_area=1e-5, detect_holes=True)
+    closed = cv2.morphologyEx(textured(image), cv2.MORPH_CLOSE, np.ones((7, 7), np.uint8), iterations=3)
+    rings, links = cv2.findContours(closed, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
+    shapes = defaultdict(list)  # Each outline, with its holes.
+    for index, ring in enumerate(rings):
+        outline = links[0, index, 3]
+        if cv2.contourArea(ring) > int(closed.size * (_MIN_SHAPE if outline < 0 else _MIN_HOLE)):
+            shapes[index if outline < 0 else outline].append((outline < 0, ring))
     mask = np.zeros(closed.shape, np.uint8)
-    for shape in shapes.geometry if len(shapes) else ():
-        cv2.fillPoly(mask, [np.array(ring.coords, np.int32) for ring in (shape.exterior, *shape.interiors)], 1)
+    for shape in shapes.values():
+        if any(is_outline for is_outline, _ in shape):
+            cv2.fillPoly(mask, [ring for _, ring in shape], 1)
     return mask > 0

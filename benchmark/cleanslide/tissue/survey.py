@@ -49,7 +49,7 @@ class Survey:
 
 
 def survey_entry(pixels: Pixels, cache: Cache) -> Entry:
-    code = code_digest("tissue", "slides/grid.py", libraries=("lazyslide", "scikit-image"))
+    code = code_digest("tissue", "slides/grid.py", libraries=("scikit-image",))
     return cache.entry("tissue", code, pixels.key)
 
 

@@ -25,6 +25,7 @@ import numpy as np
 from . import wire
 from .gpu import Halving, insist_on_gpu
 from .pool import PIXELS, Labelled, Pool, unwrap
+from .tuner import Tuner
 
 _Reply = tuple[dict[str, Any], dict[str, np.ndarray]]
 
@@ -53,6 +54,7 @@ class Worker:
         self._detector: Any = None
         self._needs_gpu = False
         self._in_parts = Halving()
+        self._precisions: set[tuple[str, str]] = set()
 
     def describe(self, _: object, code: str, keywords: list[str]) -> _Reply:
         sys.path.insert(0, code)
@@ -64,10 +66,13 @@ class Worker:
             return {"methods": methods, "refused": str(error)}, {}
         return {"methods": methods, "refused": None}, {}
 
-    def construct(self, _: object, params: dict[str, Any], weights: dict[str, str], needs_gpu: bool) -> _Reply:
+    def construct(
+        self, arrays: dict[str, np.ndarray], params: dict[str, Any], weights: dict[str, str], needs_gpu: bool
+    ) -> _Reply:
         self._needs_gpu = needs_gpu
         self._check_gpu()
-        self._detector = self._kind(**params, **{name: Path(path) for name, path in weights.items()})
+        tuner = {"tuner": Tuner(arrays["sample"], self._precisions)} if arrays else {}
+        self._detector = self._kind(**params, **tuner, **{name: Path(path) for name, path in weights.items()})
         return {}, {}
 
     def encode(self, arrays: dict[str, np.ndarray], name: str) -> _Reply:
@@ -112,7 +117,9 @@ class Worker:
                 reply, arrays = {"instead": str(error)}, {}
             self._check_gpu()
             with self._turn():
-                wire.send(self._channel, {**reply, "op": "done", **_usage()}, arrays)
+                wire.send(
+                    self._channel, {**reply, "op": "done", "precisions": sorted(self._precisions), **_usage()}, arrays
+                )
 
     def _check_gpu(self) -> None:
         if self._needs_gpu:

@@ -51,8 +51,8 @@ class EncodeLots(Task):
     wanted: tuple[tuple[str, Lot, Entry], ...]  # With the encoder's name.
 
     @property
-    def wants_gpu(self) -> bool:
-        return self.detector.device != "cpu"
+    def drives(self) -> Detector:
+        return self.detector
 
     @property
     def key(self) -> str:
@@ -77,8 +77,8 @@ class Classify(EntryTask):
     test: tuple[Lot, ...]
 
     @property
-    def wants_gpu(self) -> bool:
-        return self.fit.detector.device != "cpu"
+    def drives(self) -> Detector:
+        return self.fit.detector
 
     def make(self, draft: Draft, context: Context) -> None:
         with self.fit.ready(context.settings, context.cache) as (process, costs):
