@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -38,7 +40,7 @@ def protocol_flags(maps, regions):
 
 def random_fold(seed, slides):
     rng = np.random.default_rng(seed)
-    shapes = rng.integers(6, 90, (slides, 2))
+    shapes = rng.integers(6, (300, 60), (slides, 2))  # Some are blurred in several strips.
     maps = [ndimage.gaussian_filter(rng.normal(size=shape), rng.uniform(0, 6)).astype(np.float32) for shape in shapes]
     regions = [ndimage.gaussian_filter(rng.normal(size=shape), 4) > -0.04 for shape in shapes]
     regions[0][:3, :3] = True
@@ -74,14 +76,15 @@ def test_a_constant_map_flags_nothing(value, low, high):
 
 
 @given(seed=st.integers(0, 10**6), distinct=st.sampled_from([1, 3, 10**6]))
-def test_ranks_over_slides_on_disk_are_exact(tmp_path_factory, seed, distinct):
+def test_ranks_over_slides_in_memory_and_on_disk_are_exact(tmp_path_factory, seed, distinct):
     rng = np.random.default_rng(seed)
     runs = [
         np.float32(rng.integers(distinct, size=size) * rng.integers(1, 4)) for size in [1, *rng.integers(0, 2000, 5)]
     ]
     ranked = Ranked(tmp_path_factory.mktemp("ranks"))
-    for run in runs:
-        ranked.add(run)
+    with mock.patch("cleanslide.counts.ranked.MAX_IN_MEMORY", 2000):
+        for run in runs:
+            ranked.add(run.copy())
     every = np.sort(np.concatenate(runs))
     ranks = np.array([0, len(every) - 1, *rng.integers(len(every), size=40)])
     assert np.array_equal(ranked.at(ranks), every[ranks])

@@ -43,6 +43,10 @@ class Patching(Strict):
         validation = min(max(1, round(self.per_class * self.validation_share)), self.per_class - 1)
         return {"train": self.per_class - validation, "validation": validation, "test": self.test_per_class}[split]
 
+    @property
+    def patch_bytes(self) -> int:
+        return 3 * self.size_px**2
+
     def describe(self) -> dict[str, Any]:
         fixed = {name: list(value) if isinstance(value, tuple) else value for name, value in _FIXED.items()}
         return fixed | self.model_dump(exclude={"reference", "test_share"})

@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+import inspect
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -49,11 +50,45 @@ Memory = Annotated[str | None, Option(metavar="SIZE", help="Slurm: each job's me
 Cpus = Annotated[int | None, Option(metavar="N", help="Slurm: each job's cores.  [default: 4]")]
 
 
+_RUN_OPTIONS: dict[str, tuple[Any, object]] = {
+    "runtime": (Runtime, None),
+    "image": (Image, None),
+    "host_python": (HostPython, False),
+    "gpus": (Gpus, None),
+    "batch_size": (BatchSize, 4),
+    "timeout": (Timeout, None),
+    "executor": (Executor, "local"),
+    "workers": (Workers, None),
+    "site": (Site, None),
+    "partition": (Partition, None),
+    "time": (Time, None),
+    "memory": (Memory, None),
+    "cpus": (Cpus, None),
+}
+
+
+def run_options(*but: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command the options that say how detectors are run, as its `**options`."""
+
+    def extend(command: Callable[..., None]) -> Callable[..., None]:
+        *own, _ = inspect.signature(command).parameters.values()
+        shared = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+            for name, (kind, default) in _RUN_OPTIONS.items()
+            if name not in but
+        ]
+        command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        return command
+
+    return extend
+
+
 def with_progress(call: Callable[..., Answer], arguments: dict[str, Any]) -> Answer:
     from cleanslide.cli.progress import progress_bars
 
+    shared = arguments.pop("options", {})
     with progress_bars() as progress:
-        return call(**arguments, progress=progress)
+        return call(**arguments, **shared, progress=progress)
 
 
 def params_of(settings: list[str] | None) -> dict[str, Any]:

@@ -33,6 +33,7 @@ def demo(out: a.Out = Path("cleanslide-demo"), workers: a.Workers = None) -> Non
 
 
 @app.command()
+@a.run_options()
 def run(
     out: a.Out,
     study: a.Study = None,
@@ -50,21 +51,9 @@ def run(
         list[int] | None, Option("--experiment", metavar="N", help="Of the tumour track, 1 to 5. Repeatable.")
     ] = None,
     params: a.Set = None,
-    runtime: a.Runtime = None,
-    image: a.Image = None,
-    host_python: a.HostPython = False,
-    gpus: a.Gpus = None,
-    batch_size: a.BatchSize = 4,
-    timeout: a.Timeout = None,
-    executor: a.Executor = "local",
-    workers: a.Workers = None,
-    site: a.Site = None,
-    partition: a.Partition = None,
-    time: a.Time = None,
-    memory: a.Memory = None,
-    cpus: a.Cpus = None,
     overlays: a.Overlays = True,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the tasks, what is cached, and the disk needed.")] = False,
+    **options: Any,
 ) -> None:
     """Run a study, or one detector on a study or data set."""
     arguments = locals() | {
@@ -115,22 +104,12 @@ def compare(
 
 
 @app.command()
+@a.run_options("batch_size")
 def analyse(
     study: Annotated[str, Argument(metavar="STUDY", help="A study that has been run.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder that it was run into.")],
     figures_only: Annotated[bool, Option("--figures-only", help="Only what follows from the result files.")] = False,
-    runtime: a.Runtime = None,
-    image: a.Image = None,
-    host_python: a.HostPython = False,
-    gpus: a.Gpus = None,
-    timeout: a.Timeout = None,
-    executor: a.Executor = "local",
-    workers: a.Workers = None,
-    site: a.Site = None,
-    partition: a.Partition = None,
-    time: a.Time = None,
-    memory: a.Memory = None,
-    cpus: a.Cpus = None,
+    **options: Any,
 ) -> None:
     """Draw a study's figures, and look into its fits' activations and adapters."""
     print(a.with_progress(cleanslide.analyse, locals()))
@@ -174,6 +153,7 @@ def build(
 
 
 @app.command()
+@a.run_options("runtime")
 def verify(
     result: Annotated[Path, Argument(metavar="RESULT", help="A result file.")],
     detector: a.DetectorOption = None,
@@ -182,18 +162,7 @@ def verify(
     fit_on: a.FitOn = None,
     weights: a.Weights = None,
     tolerance: Annotated[float, Option(metavar="T", help="How far any figure may differ.")] = 0.005,
-    image: a.Image = None,
-    host_python: a.HostPython = False,
-    gpus: a.Gpus = None,
-    batch_size: a.BatchSize = 4,
-    timeout: a.Timeout = None,
-    executor: a.Executor = "local",
-    workers: a.Workers = None,
-    site: a.Site = None,
-    partition: a.Partition = None,
-    time: a.Time = None,
-    memory: a.Memory = None,
-    cpus: a.Cpus = None,
+    **options: Any,
 ) -> None:
     """Rerun a result in a container, and say whether it holds."""
     _show_check(cleanslide.verify, locals() | {"weights": a.params_of(weights)})

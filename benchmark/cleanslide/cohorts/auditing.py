@@ -106,7 +106,7 @@ def _samples(patches: Sequence[Patch], cohort: Cohort) -> list[tuple[Patch, list
 
 def _disagreement(layout: Layout, methods: Sequence[TissueMethod]) -> dict[str, bytes]:
     """The slide, and for each method what another takes for tissue and it does not."""
-    survey = Survey.load(layout.survey)
+    survey = Survey.load(layout.survey.path)
     canvas, masks = Canvas(layout.slide.pixels.slide, survey.thumbnail, _MAP_PX), layout.tissue_by_method(survey)
     by_any = np.logical_or.reduce([masks[method] for method in methods])
     maps = {method: canvas.tint(canvas.faded(), by_any & ~masks[method], ORANGE, 0.75) for method in methods}

@@ -54,7 +54,7 @@ class MethodAudit:
 
 def patches_of(layout: Layout, methods: Sequence[TissueMethod]) -> Iterator[Patch]:
     looks, taken = looks_in(layout.looks), {method: set(layout.patches(method)) for method in methods}
-    masks = layout.tissue_by_method(Survey.load(layout.survey))
+    masks = layout.tissue_by_method(Survey.load(layout.survey.path))
     by_any = np.logical_or.reduce([masks[method] for method in methods])
     for corner in sorted(set[Corner]().union(*taken.values())):
         takers = frozenset(method for method in methods if corner in taken[method])

@@ -97,7 +97,7 @@ class Judgement:
         for each in self.maps:
             scores, cells = each.scored(EITHER)
             truth = each.layout.slide.truth
-            values, labels = threshold.settled(threshold.smooth(scores, cells, low)[cells], unit), truth.labels()[cells]
+            values, labels = threshold.smoothed(scores, cells, low, unit)[cells], truth.labels()[cells]
             yield {name: values[labels == label] for label, name in enumerate(truth.classes) if name != IGNORE}
 
     def _count(

@@ -7,30 +7,32 @@ from pathlib import Path
 import numpy as np
 
 _STEP = 256
+MAX_IN_MEMORY = 16_000_000
 
 
 class Run:
-    """One slide's values, sorted, on disk."""
+    """One slide's values, sorted, and on disk if it is given a folder."""
 
-    def __init__(self, values: np.ndarray, folder: Path) -> None:
-        values = np.sort(values)
-        self._file = folder / f"{uuid.uuid4().hex}.npy"
-        np.save(self._file, values)
-        self._length = len(values)
-        self.samples = values[::_STEP].copy()
+    def __init__(self, values: np.ndarray, folder: Path | None) -> None:
+        values.sort()
+        self._length, self.samples = len(values), values[::_STEP].copy()
+        self._kept: np.ndarray | Path = values
+        if folder:
+            self._kept = folder / f"{uuid.uuid4().hex}.npy"
+            np.save(self._kept, values)
 
     def __len__(self) -> int:
         return self._length
 
     def values(self) -> np.ndarray:
-        return np.load(self._file, mmap_mode="r")
+        return np.load(self._kept, mmap_mode="r") if isinstance(self._kept, Path) else self._kept
 
     def at_or_above(self, thresholds: np.ndarray) -> np.ndarray:
         return len(self) - np.searchsorted(self.values(), thresholds)
 
 
 class Ranked:
-    """Takes one slide's values at a time, keeps them sorted on disk, and every 256th in memory."""
+    """Takes one slide's values at a time, and keeps them sorted. Past 16 million, only every 256th is in memory."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -38,8 +40,9 @@ class Ranked:
         self.size = 0
 
     def add(self, values: np.ndarray) -> Run:
-        self._runs.append(Run(values, self._folder))
+        """Sorts `values` in place."""
         self.size += len(values)
+        self._runs.append(Run(values, self._folder if self.size > MAX_IN_MEMORY else None))
         return self._runs[-1]
 
     def at_or_above(self, thresholds: np.ndarray) -> np.ndarray:

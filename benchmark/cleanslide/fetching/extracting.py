@@ -12,6 +12,7 @@ from cleanslide.fetching.part import Part
 from cleanslide.fetching.stock import Parcel, Stock
 from cleanslide.fetching.transfer import Advance, FetchFailed
 from cleanslide.patches.catalogue import Catalogue
+from cleanslide.patches.extraction import content_of
 from cleanslide.patches.roster import Member
 from cleanslide.runs.disk import check_free
 from cleanslide.slides.listing import Listing
@@ -34,9 +35,7 @@ class Extractor:
     def _read(self) -> Catalogue:
         """Not until the annotations are there."""
         if not self._catalogue:
-            if absent := [
-                row.annotation for row in self._listing.rows if row.annotation and not row.annotation.exists()
-            ]:
+            if absent := self._listing.absent_annotations():
                 raise FetchFailed(f"all annotations are needed first, and {absent[0].name} is not there")
             self._catalogue = Catalogue.read(self._listing, self._study.design.patches, self._study.folder, self._cache)
         return self._catalogue
@@ -77,12 +76,12 @@ class Extractor:
         member: Member = next(each for each in catalogue.members if each.row.slide == listed)
         if catalogue.without_its_slide(member):
             return
-        needed = 3 * catalogue.patching.size_px**2 * sum(sum(catalogue.quotas[n].values()) for n in self._to_come)
+        needed = catalogue.patching.patch_bytes * sum(sum(catalogue.quotas[n].values()) for n in self._to_come)
         check_free(self._cache.root, needed, "Make room, or lower the study's per_class.")
         self._to_come.discard(member.name)
         get(advance)
         try:
-            extraction = catalogue.extraction(member, catalogue.content_of(place))
+            extraction = catalogue.extraction(member, content_of(place, self._cache))
             extraction.entry(self._cache).ensure(lambda draft: extraction.make(place, draft, self._cache))
         except BadInput as error:
             place.unlink()

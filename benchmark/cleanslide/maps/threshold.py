@@ -7,12 +7,7 @@ import numpy as np
 
 from cleanslide.protocol import MORPHOLOGY_CELLS, OTSU_BINS, SIGMA_CELLS
 
-
-def smooth(scores: np.ndarray, region: np.ndarray, low: float) -> np.ndarray:
-    """The blurred map less `low`, with the cells outside the region set to `low` first."""
-    raised = np.subtract(scores, low, out=np.zeros(scores.shape), where=region, dtype=np.float64)
-    side = 8 * SIGMA_CELLS + 1
-    return cv2.GaussianBlur(raised, (side, side), SIGMA_CELLS, dst=raised, borderType=cv2.BORDER_REFLECT)
+_STRIP_ROWS = 128  # A strip stays in the processor's cache, and one of glass is skipped.
 
 
 def unit_of(low: float, high: float) -> float:
@@ -20,20 +15,44 @@ def unit_of(low: float, high: float) -> float:
     return 2.0 ** math.frexp(high - low or low or 1)[1]
 
 
-def settled(smoothed: np.ndarray, unit: float) -> np.ndarray:
-    """Equal scores come out of the blur differing in their last bit. Rounding to float32 makes them ties again."""
-    with np.errstate(over="ignore"):
-        return np.clip(smoothed / unit, -1e37, 1e37).astype(np.float32)
+def smoothed(scores: np.ndarray, region: np.ndarray, low: float, unit: float) -> np.ndarray:
+    """The blurred map less `low`, in `unit`s. Cells outside the region are set to `low` first, and mean nothing after.
+
+    Equal scores come out of the blur differing in their last bit. Rounding to float32 makes them ties again.
+    """
+    out, reach = np.zeros(scores.shape, np.float32), 4 * SIGMA_CELLS
+    for top in range(0, len(scores), _STRIP_ROWS):
+        if region[top : top + _STRIP_ROWS].any():
+            rows = slice(max(0, top - reach), top + _STRIP_ROWS + reach)
+            raised = np.subtract(scores[rows], low, dtype=np.float64)
+            np.copyto(raised, 0, where=~region[rows])
+            cv2.GaussianBlur(raised, (2 * reach + 1,) * 2, SIGMA_CELLS, dst=raised, borderType=cv2.BORDER_REFLECT)
+            with np.errstate(over="ignore"):
+                np.divide(raised[top - rows.start :][:_STRIP_ROWS], unit, out=out[top : top + _STRIP_ROWS])
+    return np.clip(out, -1e37, 1e37, out=out)
+
+
+def otsu(values: np.ndarray) -> np.float64:
+    """Most values were clipped to one end, and counting those is quicker than binning them."""
+    from skimage.filters import threshold_otsu
+
+    least, most = values.min(), values.max()
+    if least == most:
+        return np.float64(most)
+    between = values[(values > least) & (values < most)].astype(np.float64)
+    counts, edges = np.histogram(between, OTSU_BINS, (float(least), float(most)))
+    counts[[0, -1]] += np.count_nonzero(values == least), np.count_nonzero(values == most)
+    return threshold_otsu(hist=(counts, (edges[:-1] + edges[1:]) / 2))
 
 
 def flags(scores: np.ndarray, region: np.ndarray, low: float, high: float) -> np.ndarray:
     """`low` and `high` are P65 and P75 of the region's raw scores, over all the slides that are judged together."""
-    from skimage.filters import threshold_otsu
-
-    values = settled(np.clip(smooth(scores, region, low)[region], 0, high - low), unit_of(low, high)).astype(np.float64)
-    above = np.zeros(region.shape, np.uint8)
-    if values.size and values.min() < values.max():
-        above[region] = values > threshold_otsu(values, nbins=OTSU_BINS)
+    if not region.any():
+        return region
+    unit = unit_of(low, high)
+    clipped = smoothed(scores, region, low, unit)
+    np.clip(clipped, 0, np.float32((high - low) / unit), out=clipped)
+    above = ((clipped > otsu(clipped[region])) & region).view(np.uint8)
     square = np.ones((MORPHOLOGY_CELLS, MORPHOLOGY_CELLS), np.uint8)
     closing_then_opening = (cv2.dilate, cv2.erode, cv2.erode, cv2.dilate)
     tidied: np.ndarray = above

@@ -12,7 +12,7 @@ from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache, Draft, write_atomically
 from cleanslide.errors import BadInput, Problems, some
 from cleanslide.patches.classes import tumor_candidates
-from cleanslide.patches.extraction import PATCHES, Extraction, header_of
+from cleanslide.patches.extraction import PATCHES, Extraction, content_of
 from cleanslide.patches.lesions import read_lesions
 from cleanslide.patches.macenko import CUSTOMARY, Stains, stains_of
 from cleanslide.patches.roster import Member, has_splits, members_of
@@ -24,7 +24,6 @@ from cleanslide.tumor_protocol import VERSION, Patching
 from cleanslide.userfiles import blaming, home_expanded
 
 _ANY_SIZE_PX = 10**7
-_READING = {"classes", "shapes", "annotation_origin"}
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,6 @@ class Catalogue:
         how = listing.card, self.patching, self.reference, self.quotas[member.name]
         return Extraction(member, content, outlines, identity, *how)
 
-    def content_of(self, path: Path) -> str:
-        with blaming(path):
-            return self.cache.content_digest(header_of(path).files())
-
     def _receipt(self, member: Member) -> Path:
         return self.cache.entry(PATCHES, "receipt", str(self.listing.home.resolve()), member.name).path
 
@@ -79,7 +74,7 @@ class Catalogue:
         def one(member: Member) -> Extraction | None:
             if not member.row.slide.is_file():
                 return self.without_its_slide(member)
-            self.remember(found := self.extraction(member, self.content_of(member.row.slide)))
+            self.remember(found := self.extraction(member, content_of(member.row.slide, self.cache)))
             return found
 
         problems, found, lacking = Problems(), list[Extraction](), []
@@ -107,7 +102,7 @@ class Catalogue:
             )
             for e in extractions
         ]
-        return digest(slides, self.listing.card.model_dump(include=_READING, exclude_defaults=True))
+        return digest(slides, self.listing.card.reading(exclude_defaults=True))
 
     def terms(self, experiment: int) -> dict[str, Any]:
         """All that two results must share to be comparable, beside the data."""
@@ -137,7 +132,7 @@ def _room(annotation: Path, listing: Listing, patching: Patching, cache: Cache) 
         ]
 
     with blaming(annotation):
-        inputs = VERSION, cache.content_digest([annotation]), listing.card.model_dump(include=_READING)
+        inputs = VERSION, cache.content_digest([annotation]), listing.card.reading()
     return dict(cache.entry(PATCHES, *inputs, patching.size_px).ensure(count).facts["room"])
 
 

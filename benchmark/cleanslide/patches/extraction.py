@@ -20,6 +20,7 @@ from cleanslide.slides.slide import Slide, describe_slide
 from cleanslide.tissue.brightness import SIDE_PX, brightness_mask
 from cleanslide.tissue.survey import fitted_size
 from cleanslide.tumor_protocol import VERSION, Patching
+from cleanslide.userfiles import blaming
 
 PATCHES = "extracted"
 _ANY_MPP = 0.25  # Patches are cut at level 0 whatever its pixel size, so none is asked for.
@@ -28,6 +29,11 @@ _SHOWN_A_CLASS = 2
 
 def header_of(path: Path) -> Slide:
     return describe_slide(path, _ANY_MPP, "exact")
+
+
+def content_of(path: Path, cache: Cache) -> str:
+    with blaming(path):
+        return cache.content_digest(header_of(path).files())
 
 
 @dataclass(frozen=True)
@@ -42,13 +48,13 @@ class Extraction:
     quotas: Mapping[int, int]
 
     def entry(self, cache: Cache) -> Entry:
-        reading = self.card.model_dump(include={"classes", "shapes", "annotation_origin"})
+        reading = self.card.reading()
         how = self.patching.size_px, self.patching.seed, self.reference and asdict(self.reference)
         return cache.entry(PATCHES, VERSION, self.content, self.outlines, reading, how, sorted(self.quotas.items()))
 
     @property
     def most_bytes(self) -> int:
-        return 3 * self.patching.size_px**2 * sum(self.quotas.values())
+        return self.patching.patch_bytes * sum(self.quotas.values())
 
     def make(self, path: Path, draft: Draft, cache: Cache) -> None:
         """`path` is where the slide lies just now."""

@@ -2,26 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from cleanslide.cache.arrays import StoredArrays
 from cleanslide.patches.classes import Candidates
 from cleanslide.slides.reader import Pixels
 from cleanslide.slides.slide import Box
 from cleanslide.tissue.brightness import SIDE_PX
 from cleanslide.tumor_protocol import BESIDE, BOUNDARY, NORMAL, PURE
 
-_FILE = "sketch.npz"
 _CLOSE_UP_PATCHES = 12
 _SAMPLE_PX = 128
 
 
 @dataclass(frozen=True)
-class Sketch:
+class Sketch(StoredArrays):
+    FILE = "sketch.npz"
+
     thumbnail: np.ndarray
     tissue: np.ndarray
     tumor: np.ndarray
@@ -31,14 +32,6 @@ class Sketch:
     centres: np.ndarray  # Rows of class, x and y, in the close-up.
     kinds: np.ndarray  # Of the samples,
     samples: np.ndarray  # each before and after normalisation.
-
-    @classmethod
-    def load(cls, folder: Path) -> "Sketch":
-        with np.load(folder / _FILE) as arrays:
-            return cls(**arrays)
-
-    def save(self, folder: Path) -> None:
-        np.savez_compressed(folder / _FILE, **vars(self))
 
 
 def sketch_of(

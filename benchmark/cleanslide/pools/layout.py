@@ -59,7 +59,7 @@ class Layout:
         }
 
     def make(self, draft: Draft) -> None:
-        survey = Survey.load(self.survey.ensure(lambda draft: survey_slide(self.slide.pixels).save(draft.path)))
+        survey = Survey.load(self.survey.ensure(lambda draft: survey_slide(self.slide.pixels).save(draft.path)).path)
         truth = self.slide.truth
         masks, marked = self.tissue_by_method(survey), truth.touched()
         windows = draft.facts["windows"] = scoring_windows(survey.saturated_or_dark)

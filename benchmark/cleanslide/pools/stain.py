@@ -29,7 +29,9 @@ def measure_stain(layout: Layout, draft: Draft) -> None:
     scanned = np.zeros(slide.grid, bool)
     scanned[slide.scanned_cells] = True
     cells[~scanned] = 255
-    draft.facts["slide"] = mean_stain(cells[truth.tissue() if truth.content[1] else Survey.load(layout.survey).entropy])
+    draft.facts["slide"] = mean_stain(
+        cells[truth.tissue() if truth.content[1] else Survey.load(layout.survey.path).entropy]
+    )
     patches = sorted({patch for method in TISSUE_METHODS for patch in layout.patches(method)})
     draft.facts["patches"] = {str(patch): mean_stain(cells[cells_of(patch)]) for patch in patches}
 

@@ -51,7 +51,7 @@ class Flag(EntryTask):
         slide, flags = layout.slide.pixels.slide, flags_of(scores, region, self.rule)
         Image.fromarray(flags.astype(np.uint8) * 255).save(draft.path / "masks", "PNG", compress_level=3)
         (draft.path / "geojson").write_bytes(geojson_of(flags, slide))
-        survey = Survey.load(layout.survey)
+        survey = Survey.load(layout.survey.path)
         unscored = (survey.entropy | survey.saturated_or_dark) & ~region
         canvas = Canvas(slide, survey.thumbnail, _PANEL_PX)
         tinted = canvas.tint(canvas.tint(canvas.faded(), ~region, OUTSIDE, 0.8), flags, ORANGE, 0.65)

@@ -37,7 +37,7 @@ class FrozenRule(Strict):
         return self.fill + self.cut * self.unit
 
     def values(self, scores: np.ndarray, region: np.ndarray) -> np.ndarray:
-        return threshold.settled(threshold.smooth(scores, region, self.fill)[region], self.unit)
+        return threshold.smoothed(scores, region, self.fill, self.unit)[region]
 
 
 def flags_of(scores: np.ndarray, region: np.ndarray, rule: FrozenRule | None) -> np.ndarray:

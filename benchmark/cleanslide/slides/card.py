@@ -1,7 +1,7 @@
 """dataset.toml: what a data set says about itself."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
@@ -101,6 +101,10 @@ class Card(Strict):
     folders: Folders | None = None
     downloads: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], Download] = {}
     generator: Generator | None = None
+
+    def reading(self, **options: Any) -> dict[str, Any]:
+        """What decides how an annotation is read."""
+        return self.model_dump(include={"classes", "shapes", "annotation_origin"}, **options)
 
     @model_validator(mode="after")
     def _classes_can_be_told_apart(self) -> Self:

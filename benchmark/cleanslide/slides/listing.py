@@ -44,6 +44,13 @@ class Listing:
 
         return {path: name(path) for path in paths}
 
+    @property
+    def fetch_hint(self) -> str:
+        return f"Run `cleanslide fetch {self.home if self.home == self.path.parent else self.home.name}`."
+
+    def absent_annotations(self) -> list[Path]:
+        return [row.annotation for row in self.rows if row.annotation and not row.annotation.is_file()]
+
     def without_folds(self) -> "Listing":
         return replace(self, rows=[replace(row, fold="") for row in self.rows])
 
@@ -85,8 +92,7 @@ def find_listing(name: str | Path, base: Path, cache: Cache, problems: Problems)
 def read_listing(name: str | Path, base: Path, cache: Cache, problems: Problems) -> Listing:
     listing = find_listing(name, base, cache, problems)
     if (listing.card.downloads or listing.card.folders) and (gap := shortfall(listing)):
-        word = listing.home if listing.home == listing.path.parent else listing.home.name
-        raise BadInput(f"{gap} Run `cleanslide fetch {word}`." if listing.card.downloads else gap)
+        raise BadInput(f"{gap} {listing.fetch_hint}" if listing.card.downloads else gap)
     return listing
 
 

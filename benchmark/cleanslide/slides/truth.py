@@ -79,7 +79,7 @@ def read_truth(slide: Slide, annotation: Path | None, tissue: Path | None, card:
 
     contents = content(annotation), content(tissue)
     code = code_digest("slides", libraries=("pillow", "shapely"))
-    reading = card.model_dump(include={"classes", "shapes", "annotation_origin"})
+    reading = card.reading()
     entry = cache.entry("truth", code, contents, reading, slide.levels[0], slide.size_px, slide.bounds).ensure(make)
     facts = entry.facts
     clean = facts["annotated_share"] <= card.clean_share

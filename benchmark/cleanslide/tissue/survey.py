@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from math import prod
-from pathlib import Path
 
 import cv2
 import numpy as np
 
+from cleanslide.cache.arrays import StoredArrays
 from cleanslide.cache.digests import code_digest
 from cleanslide.cache.store import Cache, Entry
 from cleanslide.errors import BadInput
@@ -19,12 +19,13 @@ from cleanslide.tissue.colour import saturation_masks, standing_out, teal_ink, w
 from cleanslide.tissue.density import clear_share, mean_stain
 from cleanslide.tissue.entropy import entropy_mask, entropy_size
 
-_FILE = "survey.npz"
 _PICTURE_PX = 640
 
 
 @dataclass(frozen=True)
-class Survey:
+class Survey(StoredArrays):
+    FILE = "survey.npz"
+
     saturated: np.ndarray
     saturated_or_dark: np.ndarray
     entropy: np.ndarray
@@ -33,19 +34,11 @@ class Survey:
     thumbnail: np.ndarray  # For pictures.
     look: np.ndarray  # Of the entropy method's tissue: the mean stain, and the clear share. Empty if it has none.
 
-    @classmethod
-    def load(cls, entry: Entry) -> "Survey":
-        with np.load(entry.path / _FILE) as arrays:
-            return cls(**arrays)
-
     @staticmethod
     def look_in(entry: Entry) -> tuple[list[float], float] | None:
-        with np.load(entry.path / _FILE) as arrays:
+        with np.load(entry.path / Survey.FILE) as arrays:
             look = arrays["look"].tolist()
         return (look[:3], look[3]) if look else None
-
-    def save(self, folder: Path) -> None:
-        np.savez_compressed(folder / _FILE, **vars(self))
 
 
 def survey_entry(pixels: Pixels, cache: Cache) -> Entry:

@@ -26,7 +26,7 @@ def draw_overlay(
     layout: Layout, flags_by_arm: Iterable[tuple[str, np.ndarray]], dataset_label: str, file: Path
 ) -> None:
     slide, flagged = layout.slide, {"": 0}
-    canvas = Canvas(slide.pixels.slide, Survey.load(layout.survey).thumbnail, _PANEL_PX)
+    canvas = Canvas(slide.pixels.slide, Survey.load(layout.survey.path).thumbnail, _PANEL_PX)
     labels, classes, region = slide.truth.labels(), slide.truth.classes, layout.region(PRIMARY_REGION)
     faded = canvas.tint(canvas.faded(), ~region, OUTSIDE, 0.8)
     panels = [("slide and truth", canvas.outlined(canvas.picture, labels, classes, named=True))]

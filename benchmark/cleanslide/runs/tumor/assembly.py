@@ -61,7 +61,7 @@ def tumor_result(trial: TumorTrial, stock: Stock) -> TumorResult:
         detector=detector_record(detector),
         seed=classify.fit.seed,
         incomplete=None,
-        notes=[*stock.notes(), *_remarks(metrics)],
+        notes=[*stock.notes, *_remarks(metrics)],
         metrics=metrics,
         provenance=provenance_of(cost, **runtime_of(detector)),
         experiment=arm.experiment,

@@ -92,7 +92,11 @@ class Stock:
         if short:
             yield f"Fewer patches than the target: {', '.join(short)}."
 
-    def notes(self) -> Iterator[str]:
+    @cached_property
+    def notes(self) -> list[str]:
+        return [*self._notes()]
+
+    def _notes(self) -> Iterator[str]:
         yield from self.catalogue.notes()
         yield from self._bare()
         yield from self._shortfalls()
@@ -108,7 +112,7 @@ class Stock:
 
 
 def read_catalogue(listing: Listing, study: TumorStudy, shop: Workshop) -> Catalogue:
-    if absent := [row.annotation for row in listing.rows if row.annotation and not row.annotation.is_file()]:
+    if absent := listing.absent_annotations():
         raise _not_there(absent, listing, study)
     return Catalogue.read(listing, study.design.patches, study.folder, shop.store)
 
@@ -133,8 +137,5 @@ def open_stock(listing: Listing, study: TumorStudy, shop: Workshop) -> Stock:
 def _not_there(paths: Sequence[Path], listing: Listing, study: TumorStudy) -> BadInput:
     if not listing.card.downloads:
         return BadInput(*(f"{listing.path}: the file {path} is not there." for path in paths))
-    word = listing.home if listing.home == listing.path.parent else listing.home.name
     small = f" On a small disk, add --extract {shlex.quote(str(study.file))}." if study.file else ""
-    return BadInput(
-        f"{listing.name}: lacks {some([path.name for path in paths], 3)}. Run `cleanslide fetch {word}`.{small}"
-    )
+    return BadInput(f"{listing.name}: lacks {some([path.name for path in paths], 3)}. {listing.fetch_hint}{small}")

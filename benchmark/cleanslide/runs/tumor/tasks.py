@@ -18,7 +18,7 @@ from cleanslide.detection.detector import Detector
 from cleanslide.detection.fitting import Fit
 from cleanslide.errors import TaskFailed
 from cleanslide.metrics.tumor_measures import SCORED
-from cleanslide.patches.extraction import Extraction, header_of
+from cleanslide.patches.extraction import Extraction, content_of
 from cleanslide.patches.serving import Lessons, encode_lots, score_lots
 from cleanslide.patches.sketch import Sketch
 from cleanslide.patches.store import Lot
@@ -33,7 +33,7 @@ class Extract(EntryTask):
 
     def make(self, draft: Draft, context: Context) -> None:
         path = self.extraction.member.row.slide
-        if context.cache.content_digest(header_of(path).files()) != self.extraction.content:
+        if content_of(path, context.cache) != self.extraction.content:
             raise TaskFailed(f"{path}: changed after the run began. Run the command again.")
         self.extraction.make(path, draft, context.cache)
 

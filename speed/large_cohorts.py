@@ -1,7 +1,7 @@
 """Writes the large inputs that docs/performance.md is measured on. Not a test.
 
-python tests/large_cohorts.py slide FOLDER      one slide of 100,000 x 80,000 px, with polygons
-python tests/large_cohorts.py images FOLDER N   N images of SlideInspect's size, with masks
+python speed/large_cohorts.py slide FOLDER      one slide of 100,000 x 80,000 px, with polygons
+python speed/large_cohorts.py images FOLDER N   N images of SlideInspect's size, with masks
 """
 
 import json
