@@ -18,7 +18,7 @@ from cleanslide.patches.classes import candidates
 from cleanslide.patches.lesions import read_lesions
 from cleanslide.patches.macenko import CUSTOMARY, normalised
 from cleanslide.phantom.cohort import Recipe, draw_slide
-from cleanslide.slides import reader
+from cleanslide.slides import reader, tiff_tiles
 from cleanslide.slides.card import Card
 from cleanslide.slides.slide import Slide
 from cleanslide.verdicts.arm import ArmResults
@@ -71,32 +71,46 @@ def test_exact_search(race, side, rows):
         assert (cosines.max(axis=1) - cosines[np.arange(256), nearest]).max() < 1e-6
 
 
-@pytest.mark.parametrize("scan", ["10x", "40x", "20x"])
+SCANS = {  # µm a pixel, the base's size, and how it reaches 10x.
+    "10x": (1.0, (4096, 3072), "exact"),
+    "40x, nearest level": (0.2525, (16_387, 12_290), "nearest"),
+    "40x, resampled": (0.2525, (16_387, 12_290), "exact"),
+    "20x, resampled": (0.5, (8192, 6144), "exact"),
+}
+
+
+@pytest.mark.parametrize("scan", SCANS)
 def test_slide_to_windows(race, kept, scan):
-    """As scanners write them: a level at 10x, which at 40x is not a whole fraction of the base; or none near 10x."""
-    base, enlarged = {"10x": ((4096, 3072), 1), "40x": ((16_387, 12_290), 4), "20x": ((8192, 6144), 2)}[scan]
-    path = kept.root / f"scan-{scan}.tiff"
-    if not path.exists():
+    """In JPEG tiles of 240 px, with a second level that need not be a whole fraction of the base, as Aperio's are."""
+    mpp, base, choice = SCANS[scan]
+    if not (path := kept.root / f"scan-{mpp}.tiff").exists():
         section = draw_slide(Recipe("scan", "breast", ("fold",), 9, 4096, 3072))[0]
         with tifffile.TiffWriter(path) as tiff:
             for downsample in (1, 4):
-                size = {"resolution": (1e4 * enlarged / downsample,) * 2, "resolutionunit": "CENTIMETER"}
+                size = {"resolution": (1e4 / mpp / downsample,) * 2, "resolutionunit": "CENTIMETER"}
                 level = cv2.resize(section, (base[0] // downsample, base[1] // downsample))
                 tiff.write(level, tile=(240, 240), compression="jpeg", subfiletype=int(downsample > 1), **size)
-    pixels = pixels_of(path, kept)
-    corners = [(x, y) for y in range(0, 3072, 1024) for x in range(0, 4096, 1024)]
+    pixels = pixels_of(path, kept, level=choice)
+    level, corners = pixels.slide.level, [(x, y) for y in range(0, 3072, 1024) for x in range(0, 4096, 1024)]
+    steps = np.divide(pixels.slide.levels[level], pixels.slide.size_px)
 
     def ours():
-        reader._block.cache_clear()
+        for remembered in (reader._block, tiff_tiles._tile):
+            remembered.cache_clear()
         return [pixels.square(corner, 1024) for corner in corners]
 
-    def loop():
-        slide, level, side_px = openslide.OpenSlide(path), int(scan == "40x"), 2048 if scan == "20x" else 1024
-        regions = (slide.read_region((x * enlarged, y * enlarged), level, (side_px, side_px)) for x, y in corners)
-        return [np.asarray(each.convert("RGB").resize((1024, 1024), Image.Resampling.LANCZOS)) for each in regions]
+    def window(slide, corner):
+        (start, rest), sides = np.divmod(corner * steps, 1), 1024 * steps
+        place = np.round(start * slide.level_downsamples[level]).astype(int).tolist()
+        region = slide.read_region(place, level, np.ceil(rest + sides).astype(int).tolist()).convert("RGB")
+        return np.asarray(region.resize((1024, 1024), Image.Resampling.LANCZOS, (*rest, *rest + sides)))
 
-    found = race(f"12 windows of a {scan} scan", ours, loop)
-    assert np.abs(np.subtract(found, loop(), dtype=np.int16)).mean() < 1.5
+    def loop():
+        with openslide.OpenSlide(path) as slide:
+            return [window(slide, corner) for corner in corners]
+
+    found = race(f"12 windows of a scan at {scan}", ours, loop)
+    assert np.abs(np.subtract(found, loop(), dtype=np.int16)).mean() < 1
 
 
 @pytest.mark.parametrize("shape", [(384, 512), (2500, 3000)], ids=str)

@@ -10,8 +10,9 @@ import numpy as np
 Search = Callable[[np.ndarray], np.ndarray]  # From (n, width) queries to n rows of the bank.
 
 _WORTH_PYTORCH = 2_000_000  # Numbers in the bank. Under that, FAISS is done before PyTorch is imported.
-_CHUNK = 4096  # Rows whose products with a window's queries stay in the processor's cache.
-_GROUP = 32
+_CHUNK = 256
+_TOGETHER = 16  # Queries that are ranked against the same rows. Neighbours have most of theirs in common.
+_SPARE = 8  # Columns.
 _ROUNDING = 2.0**-8  # Of a number that is stored as bfloat16, at most.
 
 
@@ -49,39 +50,41 @@ def sifting(bank: np.ndarray) -> Search:
     """bfloat16 rules out each row that is behind by more than it can err, and float32 ranks the few that are left.
 
     Its error goes with the vectors' lengths, so their mean m is taken off: q·b = (q - m)·(b - m) + m·(b - m) + q·m.
-    The second term is each row's `lead`, and the third is the same for all rows.
+    The last term is the same for all rows. The middle one rides along in three more columns, which hold it exactly.
     """
     import torch
 
-    mean = torch.from_numpy(bank[:: 1 + len(bank) // _CHUNK].mean(axis=0))
-    padded = len(bank) + -len(bank) % _GROUP
-    rough, lead = torch.zeros(padded, bank.shape[1], dtype=torch.bfloat16), torch.full((padded,), -torch.inf)
+    count, width = bank.shape
+    mean = torch.from_numpy(bank[:: 1 + count // _CHUNK].mean(axis=0))
+    rough = torch.zeros(count, width + _SPARE, dtype=torch.bfloat16)
     longest = rounded = 0.0
-    for start in range(0, len(bank), _CHUNK):
-        rows = torch.tensor(bank[start : start + _CHUNK]) - mean
-        place = slice(start, start + len(rows))
-        rough[place], lead[place] = rows, rows @ mean
+    for start in range(0, count, _CHUNK):
+        rows, stored = torch.tensor(bank[start : start + _CHUNK]).sub_(mean), rough[start : start + _CHUNK]
+        stored[:, :width], rest = rows, rows @ mean
+        for column in range(width, width + 3):
+            stored[:, column] = rest
+            rest -= stored[:, column]
         longest = max(longest, rows.norm(dim=1).max().item())
-        rounded = max(rounded, (rows - rough[place]).norm(dim=1).max().item())
+        rounded = max(rounded, rows.sub_(stored[:, :width]).norm(dim=1).max().item())
+    products = torch.empty(0, dtype=torch.bfloat16)  # Kept, since fresh memory costs more than the product does.
 
     def search(given: np.ndarray) -> np.ndarray:
         queries = torch.tensor(given)
         exact = queries - mean
-        centred, best = exact.bfloat16(), torch.full((len(given),), -torch.inf)
-        # Cauchy and Schwarz, for the rounding of the queries and of the rows; then that of the product, and of its sum.
-        error = (exact - centred).norm(dim=1) * longest + centred.float().norm(dim=1) * rounded
-        error += (1.1 * _ROUNDING + 2.0**-23 * bank.shape[1]) * exact.norm(dim=1) * longest + 1e-6
-        kept = []
-        for start in range(0, padded, _CHUNK):
-            products = (rough[start : start + _CHUNK] @ centred.T).float().add_(lead[start : start + _CHUNK, None])
-            best = torch.maximum(best, products.amax(dim=0))
-            kept.append(products.sub_(best - 2 * error).amax(dim=1) >= 0)
-        rows = torch.cat(kept).nonzero()[:, 0].numpy()
-        found = [
-            (torch.from_numpy(bank[rows[i : i + _CHUNK]]) @ queries.T).max(dim=0) for i in range(0, len(rows), _CHUNK)
-        ]
-        values, places = (torch.stack(each) for each in zip(*found, strict=True))
-        chunks = values.argmax(dim=0)
-        return rows[(chunks * _CHUNK + places.gather(0, chunks[None])[0]).numpy()]
+        centred = torch.nn.functional.pad(exact, (0, _SPARE), value=1).bfloat16()
+        best = torch.mm(centred, rough.T, out=products.resize_(len(given), count)).amax(dim=1).float()
+        # Cauchy and Schwarz, for the rounding of queries and rows; then that of the sums, and of storing them.
+        lengths = exact.norm(dim=1)
+        error = (exact - centred[:, :width]).norm(dim=1) * (longest + rounded) + lengths * rounded
+        error += 2.0**-23 * width * (lengths + mean.norm()) * longest + _ROUNDING * best.abs()
+        bar = (best - 2.05 * error).bfloat16()  # Rounded up, it still has below it no number that was above.
+        groups = zip(queries.split(_TOGETHER), products.sub_(bar[:, None]).split(_TOGETHER), strict=True)
+        return np.concatenate(
+            [ranked(few, np.flatnonzero(ahead.amax(dim=0).float().numpy() >= 0)) for few, ahead in groups]
+        )
+
+    def ranked(queries: torch.Tensor, rows: np.ndarray) -> np.ndarray:
+        parts = (bank[rows[start : start + _CHUNK]] for start in range(0, len(rows), _CHUNK))
+        return rows[torch.cat([torch.from_numpy(part) @ queries.T for part in parts]).numpy().argmax(axis=0)]
 
     return search

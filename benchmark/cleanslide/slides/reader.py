@@ -37,6 +37,7 @@ class Pixels:
         code = code_digest(
             "slides/reader.py",
             "slides/images.py",
+            "slides/resampling.py",
             "slides/tiff_tiles.py",
             libraries=("pillow", "openslide-bin", "openslide-python", "opencv-python-headless", "simplejpeg"),
         )
@@ -87,16 +88,17 @@ class Pixels:
         (width, height), (out_width, out_height) = self.slide.levels[level], self.slide.size_px
         if (width, height) == (out_width, out_height):
             return self._read(level, left, top, right, bottom)
+        from cleanslide.slides.resampling import BILINEAR, LANCZOS, resized  # Numba takes a second to start.
+
         # Lanczos keeps sharpness even where the two grids slide past each other; a bilinear kernel would lay a
         # lattice of slight blur over the slide. Coarse scans are enlarged bilinearly, as in the paper.
-        kernel = Image.Resampling.BILINEAR if width * 1.1 < out_width else Image.Resampling.LANCZOS
+        kernel = BILINEAR if width * 1.1 < out_width else LANCZOS
         x0, x1 = left * width / out_width, right * width / out_width
         y0, y1 = top * height / out_height, bottom * height / out_height
         margin = math.ceil(3 * max(1, width / out_width)) + 1
         x, y = max(0, int(x0) - margin), max(0, int(y0) - margin)
         source = self._read(level, x, y, min(width, int(x1) + margin), min(height, int(y1) + margin))
-        box = x0 - x, y0 - y, x1 - x, y1 - y
-        return np.asarray(Image.fromarray(source).resize((right - left, bottom - top), kernel, box))
+        return resized(source, (right - left, bottom - top), kernel, (x0 - x, y0 - y, x1 - x, y1 - y))
 
     def _read(self, level: int, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         if _stamp(self.slide.path) != self.stamp:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -10,11 +11,12 @@ import simplejpeg
 
 VENDORS = ("aperio", "generic-tiff")  # Their levels are plain grids of tiles, with no overlap or offset.
 _JPEG, _RGB, _YCBCR = 7, 2, 6
+_MAX_TILE_PIXELS = 512 * 512
 _START = b"\xff\xd8"
 _ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"  # The next byte says whether the data are YCbCr.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TiledLevel:
     path: Path
     size_px: tuple[int, int]
@@ -35,16 +37,18 @@ class TiledLevel:
         if min(left, top) < 0 or right > self.size_px[0] or bottom > self.size_px[1]:
             raise ValueError("past the level's edge")
         (width, height), out = self.tile_px, np.empty((bottom - top, right - left, 3), np.uint8)
-        with self.path.open("rb", buffering=0) as file:
-            for y in range(top - top % height, bottom, height):
-                for x in range(left - left % width, right, width):
-                    offset, length = self.spans[y // height, x // width].tolist()
-                    file.seek(offset)
-                    part = self._decoded(file.read(length))[max(0, top - y) : bottom - y, max(0, left - x) : right - x]
-                    out[max(0, y - top) :, max(0, x - left) :][: part.shape[0], : part.shape[1]] = part
+        for y in range(top - top % height, bottom, height):
+            for x in range(left - left % width, right, width):
+                tile = _tile(self, y // height, x // width)
+                part = tile[max(0, top - y) : bottom - y, max(0, left - x) : right - x]
+                out[max(0, y - top) :, max(0, x - left) :][: part.shape[0], : part.shape[1]] = part
         return out
 
-    def _decoded(self, data: bytes) -> np.ndarray:
+    def decode(self, row: int, column: int) -> np.ndarray:
+        offset, length = self.spans[row, column].tolist()
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(offset)
+            data = file.read(length)
         if not data.startswith(_START):
             raise ValueError("no tile")
         jpeg = self.header + data[len(_START) :]
@@ -53,6 +57,9 @@ class TiledLevel:
         if (columns, rows) != self.tile_px or colours != ("YCbCr" if self.header[len(_START + _ADOBE)] else "RGB"):
             raise ValueError("not the tile that the file declares")
         return simplejpeg.decode_jpeg(jpeg, strict=True)
+
+
+_tile = lru_cache(maxsize=256)(TiledLevel.decode)  # Neighbouring reads share the tiles along their border.
 
 
 def tiled_level(path: Path, size_px: tuple[int, int]) -> TiledLevel | None:
@@ -65,6 +72,8 @@ def tiled_level(path: Path, size_px: tuple[int, int]) -> TiledLevel | None:
         if len(found) != 1:
             return None
         (page,) = found
+        if page.tilewidth * page.tilelength > _MAX_TILE_PIXELS:
+            return None
         if (page.compression, page.bitspersample) != (_JPEG, 8) or page.photometric not in (_RGB, _YCBCR):
             return None
         across = math.ceil(size_px[0] / page.tilewidth)
