@@ -11,7 +11,7 @@ from figures import largest_gap
 from makers import dataset_at
 
 POOLS = ["saturation", "entropy"]
-SIZES = {"small": (2560, 2048), "large": (7168, 6144)}
+SIZES = {"small": (2560, 2048), "large": (6144, 5120)}
 
 
 @pytest.fixture(scope="module", params=SIZES)
@@ -26,11 +26,11 @@ def _group(benchmark, study):
     benchmark.group = f"kNN study, {study['size']}"
 
 
-def ours(study, weights, name, cache=None, pools=POOLS, **more):
+def ours(study, weights, name, cache=None, precision="auto", pools=POOLS, **more):
     return cleanslide.run(
         dataset=study["dataset"],
         detector="knn:resnet18",
-        params={"backbone": weights},
+        params={"backbone": weights, "precision": precision},
         pools=pools,
         out=study["folder"] / name,
         cache=study["folder"] / f"{cache or name}-cache",
@@ -55,6 +55,12 @@ def test_cleanslide(once, benchmark, study, resnet18):
     patches = {pool: [len(each.patches(pool)) for each in layouts(study)] for pool in POOLS}
     benchmark.extra_info.update(tiles=len(encoded(study)), patches=patches)
     assert len(study["results"]) == len(POOLS)
+
+
+def test_cleanslide_in_bfloat16(once, benchmark, study, resnet18):
+    results = once(lambda: ours(study, resnet18, "half", precision="bfloat16"))
+    benchmark.extra_info["largest gap"] = max(map(largest_gap, results, study["results"]))
+    assert {result.provenance.precision for result in results} == {"bfloat16"}
 
 
 @pytest.mark.parametrize("more", [{"pools": [*POOLS, "brightness"]}, {"seeds": [42, 7]}], ids=["pool", "seed"])

@@ -9,6 +9,7 @@ from PIL import Image
 import cleanslide
 from checkpoints import SMALL_EMBEDDER, SMALL_TRANSFORMER, pixcell, write_autoencoder, write_embedder, write_transformer
 from cleanslide.analysis.adapters import compare_adapters
+from cleanslide.detection.worker.tuner import disagreement
 from cleanslide.errors import BadInput
 from makers import cli, tissue_pixels
 
@@ -108,6 +109,16 @@ def test_a_score_is_the_recipe_applied_to_what_peft_itself_loads(make, weights, 
             predicted = adapted(noisy, (null + table)[None], t, {}).sample[:, :16]
         expected = (predicted - noise).square().mean(dim=1).numpy()
         assert scorer.score({"latents": tiles}, np.array([5])) == pytest.approx(expected, abs=2e-5)
+
+
+def test_training_and_scoring_in_half_precision_stay_close_to_float32(make, tmp_path):
+    pool, found = Pool(tmp_path), {}
+    for precision in ("float32", "float16", "bfloat16"):
+        (detector := make(precision=precision, rate=1e-3)).fit(pool, 42)
+        found[precision] = detector.score({"latents": pool.latents[:1]}, np.array([5])).ravel()
+        assert detector.tuner._ran == {("training", precision), ("scoring", precision)}
+    half, brain = (disagreement(found["float32"], found[name]) for name in ("float16", "bfloat16"))
+    assert 0 < half < brain / 2 < 0.01
 
 
 def test_a_fit_that_was_cut_off_ends_as_a_whole_one(make, tmp_path, monkeypatch):

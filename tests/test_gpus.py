@@ -73,3 +73,22 @@ def test_running_out_of_gpu_memory_halves_the_batch_and_changes_no_score(run, tm
     assert run(limited(1), batch_size=7).results[0].slides == run(limited(99)).results[0].slides
     with pytest.raises(cleanslide.RunFailed, match=r"(?s)batches of 2.*batches of 1.*CUDA out of memory"):
         run(limited(0))
+
+
+@pytest.mark.parametrize(("memory_gb", "together"), [(8, 3), (12, 2), (13, 1)])
+def test_tasks_that_state_their_memory_share_a_gpu_as_far_as_it_goes(run, fake_gpus, tmp_path, memory_gb, together):
+    fake_gpus(1)  # Of 25.8 GB.
+    detector = write_detector(tmp_path / "d", DARKNESS + LOGS.replace("1.5", "3"), f"gpu_memory_gb = {memory_gb}")
+    run(detector, params={"log": tmp_path / "log"}, workers=3)
+    spans = [json.loads(line)[1:] for line in (tmp_path / "log").open()]
+    assert max(sum(start <= began < end for start, end in spans) for began, _ in spans) == together
+
+
+def test_a_task_that_fails_beside_another_runs_again_alone(run, fake_gpus, tmp_path):
+    fake_gpus(1)
+    greedy = LOGS.replace(
+        "began =", "import fcntl; fcntl.flock(card := open(self.log, 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB); began ="
+    )
+    detector = write_detector(tmp_path / "d", DARKNESS + greedy, "gpu_memory_gb = 1")
+    assert run(detector, params={"log": tmp_path / "log"}, workers=3).results[0].incomplete is None
+    assert len((tmp_path / "log").read_text().splitlines()) == 3

@@ -19,7 +19,7 @@ from cleanslide.slides.listing import Listing, read_listing
 from cleanslide.verdicts.study import Study
 
 TEST_FOLD = "test"
-_WORTH_WORKERS_BYTES = 500_000_000
+_WORTH_WORKERS_BYTES = 20_000_000
 
 
 def complete(executor: Executor, plan: Plan) -> None:
@@ -172,7 +172,7 @@ def open_one(listing: Listing, protocol: Protocol, shop: Workshop, problems: Pro
 
 
 def _open_ahead(listing: Listing, protocol: Protocol, shop: Workshop) -> None:
-    """Hashing a large cohort and reading its masks takes minutes, so workers do it. Faults show again in turn."""
+    """Hashing a large cohort and reading its masks takes long, so workers do it. Faults show again in turn."""
     rows = [row for row in listing.rows if row.labelled]
     if not all(path.is_file() for row in rows for path in row.files()):
         return

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 PRECISIONS = ("auto", "float32", "float16", "bfloat16")
-TOLERANCE = 0.01  # docs/precision.md says how it was set.
+# docs/precision.md has the measurements behind these two. A CPU's fast type is bfloat16, which is too coarse.
+TRIED = {"cuda": "float16", "cpu": "float32"}
+TOLERANCE = 0.005
 
 Compute = Callable[[], np.ndarray]
 
@@ -44,14 +46,13 @@ class Tuner:
         """`trial` runs the network on the sample. `blocks` are the modules of it that may run in half precision."""
         if precision not in PRECISIONS:
             raise ValueError(f"precision is '{precision}', and must be one of {', '.join(PRECISIONS)}")
-        on_gpu = self.device.type == "cuda"
-        if precision == "auto":
-            precision = "float16" if on_gpu else "float32"
+        on_gpu, guarded = self.device.type == "cuda", precision == "auto"
+        precision = TRIED[self.device.type] if guarded else precision
         tuned = Tuned(part, [*blocks], self.device.type, precision, compiled and on_gpu, self._ran)
         if precision != "float32":
             tuned.error = disagreement(trial(), tuned.fast(trial))
             print(f"cleanslide: {part} in {precision} is {tuned.error:.2%} from float32 on the sample")
-            if not tuned.error <= TOLERANCE:
+            if guarded and not tuned.error <= TOLERANCE:
                 tuned.precision = "float32"
             if on_gpu:
                 import torch
