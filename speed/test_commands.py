@@ -21,7 +21,9 @@ OPTIONS = {"pools": "pool", "experiments": "experiment", "source": "from"}
 ARMS = """
 arms.old = { detector = "texture", pool = "saturation" }
 arms.new = { detector = "texture", pool = "entropy" }
-comparisons = [{ baseline = "old", candidate = "new" }]
+arms.dark = { detector = "texture", pool = "brightness" }
+criteria.ladder = { kind = "ladder" }
+comparisons = [{ baseline = "old", via = ["dark"], candidate = "new" }]
 """
 
 
@@ -61,10 +63,10 @@ def one_size(user):
 
 
 @pytest.fixture
-def base():
-    if not (shutil.which("apptainer") and (folder := os.environ.get("CLEANSLIDE_TEST_BASE"))):
-        pytest.skip("needs Apptainer, and a base in CLEANSLIDE_TEST_BASE")
-    return folder
+def image():
+    if not (file := os.environ.get("CLEANSLIDE_SPEED_IMAGE")):
+        pytest.skip("CLEANSLIDE_SPEED_IMAGE does not name the image that `cleanslide build numpy` makes")
+    return file
 
 
 def test_inspect(call, user):
@@ -95,7 +97,7 @@ def test_compare(call):
 
 
 def test_check(call):
-    call("check", "out", against="out")
+    call("check", "out", against=shutil.copytree("out", "earlier"))
 
 
 def test_analyse(call):
@@ -144,17 +146,16 @@ def test_validate(one_size, call):
     call("validate", "mine")
 
 
-def test_build(one_size, base, call):
-    call("build", "numpy", base=base)
+def test_run_in_a_container(image, call):
+    call("run", "study.toml", out="contained", image=image)
 
 
-def test_verify_in_a_container(base, call, user):
-    image = cleanslide.build("numpy", base=base)
+def test_verify(image, call):
     call("verify", "out/results/new.seed42.json", study="study.toml", image=image)
 
 
 def test_tumour_run(call, user, kept, resnet18):
-    nodes = cohort(kept, "tumor-phantom", 1400, 1400, user.times)
+    nodes = cohort(kept, "tumor-phantom", 2048, 2048, user.times)
     (user.home / "tumour.toml").write_text(
         f'name = "nodes"\ntask = "tumor"\ndataset = "{nodes}"\n'
         f"patches = {{ size_px = 64, per_class = {300 * user.times}, test_per_class = {300 * user.times} }}\n"
@@ -169,7 +170,7 @@ def test_tumour_compare(call, user):
 
 
 def test_tumour_check(call):
-    call("check", "tumour", against="tumour")
+    call("check", "tumour", against=shutil.copytree("tumour", "earlier-tumour"))
 
 
 def test_tumour_board(call):

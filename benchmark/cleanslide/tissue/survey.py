@@ -84,7 +84,8 @@ def _overview(pixels: Pixels) -> np.ndarray:
 
 def _by_colour(slide: Slide, overview: np.ndarray) -> Glance:
     thumbnail = cv2.resize(overview, fitted_size(slide, THUMBNAIL_PX), interpolation=cv2.INTER_AREA)
-    if thumbnail.max() < 64 or (np.ptp(thumbnail) > 64 and not np.ptp(thumbnail, axis=2).any()):
+    red, *others = cv2.split(thumbnail)
+    if thumbnail.max() < 64 or (np.ptp(red) > 64 and all(np.array_equal(red, each) for each in others)):
         raise BadInput(f"{slide.path}: is greyscale or nearly black. Export it as bright-field RGB, 8 bits a channel.")
     visible, *masks = (
         nearest(mask, slide, slide.bounds) for mask in (standing_out(thumbnail), *saturation_masks(thumbnail))
