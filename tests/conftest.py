@@ -10,7 +10,7 @@ import cleanslide
 from cleanslide.cache.store import Cache
 from makers import write_cohort
 
-pytest_plugins = ["browser", "hosts", "machines", "nodes"]
+pytest_plugins = ["browser", "hosts", "machines", "nodes", "outside"]
 
 # Tests run side by side, and OpenMP's waiting threads would spin against each other.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -65,25 +65,3 @@ def run(cohort, warm, tmp_path):
         return cleanslide.run(detector=detector, **(defaults | arguments))
 
     return run
-
-
-@pytest.fixture(scope="session")
-def samples():
-    if not (folder := os.environ.get("CLEANSLIDE_SAMPLES")):
-        pytest.skip("CLEANSLIDE_SAMPLES does not name a folder of real sample files")
-    return Path(folder)
-
-
-@pytest.fixture(scope="session")
-def resnet18():
-    from cleanslide.detection.detector import find_submission
-    from cleanslide.detection.weights import fetch_weights
-    from cleanslide.errors import WeightsUnavailable
-
-    submission = find_submission("knn:resnet18", {})
-    try:
-        return fetch_weights("backbone", submission.chosen.weights["backbone"], submission.folder, None)
-    except WeightsUnavailable as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))

@@ -10,11 +10,11 @@ from cleanslide.detection.fitting import Fit
 from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.result import Result
 from cleanslide.runs.arms import Lineup, study_lineup
-from cleanslide.runs.cohort import complete, lay_out
 from cleanslide.runs.opening import Opening, open_run
 from cleanslide.runs.options import Workshop
-from cleanslide.runs.plan import Plan
+from cleanslide.runs.plan import Plan, complete
 from cleanslide.runs.planning import Trial, plan_detection
+from cleanslide.runs.preparing import lay_out
 from cleanslide.runs.request import Request
 from cleanslide.verdicts.study import Analysed, Study
 

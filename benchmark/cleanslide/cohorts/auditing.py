@@ -18,10 +18,12 @@ from cleanslide.pools.ink_list import read_ink_list
 from cleanslide.pools.layout import Layout
 from cleanslide.pools.looks import looks_in
 from cleanslide.protocol import PAPER_POOLS, PLAIN_POOLS, POOL_STRIDE_PX, Level, Protocol, TissueMethod
-from cleanslide.runs.cohort import Cohort, complete, layout_plan, open_one
+from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.disk import check_disk
 from cleanslide.runs.options import checked_options, workshop
 from cleanslide.runs.output import prove_writable
+from cleanslide.runs.plan import complete
+from cleanslide.runs.preparing import layout_plan, open_one
 from cleanslide.slides.listing import read_listing
 from cleanslide.tissue.survey import Survey
 from cleanslide.userfiles import blaming

@@ -17,11 +17,12 @@ from cleanslide.phantom.artifacts import KINDS
 from cleanslide.phantom.injection import MIN_BOX_PX, Spot, choose_spots, write_copy
 from cleanslide.pools.layout import EITHER, Layout
 from cleanslide.protocol import CELL_PX, Protocol
-from cleanslide.runs.cohort import Cohort, complete, lay_out, open_one
+from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.disk import check_free
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.output import prove_writable
-from cleanslide.runs.plan import Context, Plan, Task
+from cleanslide.runs.plan import Context, Plan, Task, complete
+from cleanslide.runs.preparing import lay_out, open_one
 from cleanslide.slides.listing import CARD_FILE, LIST_FILE, Listing, read_listing
 from cleanslide.slides.table import table_bytes
 

@@ -11,10 +11,10 @@ from cleanslide.cohorts.examination import PICTURE_FILE, Examine, SlideReport
 from cleanslide.errors import Problems
 from cleanslide.pools.ink_list import read_ink_list
 from cleanslide.protocol import Level, Protocol
-from cleanslide.runs.cohort import complete, generated
 from cleanslide.runs.options import checked_options, workshop
 from cleanslide.runs.output import prove_writable
-from cleanslide.runs.plan import Plan
+from cleanslide.runs.plan import Plan, complete
+from cleanslide.runs.preparing import generated
 from cleanslide.slides.dataset import open_dataset
 from cleanslide.slides.listing import CARD_FILE, LIST_FILE, read_card, read_listing
 from cleanslide.userfiles import blaming, home_expanded

@@ -7,9 +7,8 @@ from cleanslide.detection.calls import Abilities
 from cleanslide.detection.detector import Detector, settle
 from cleanslide.errors import BadInput, Problems, WeightsUnavailable
 from cleanslide.runs.arms import AnyArm
-from cleanslide.runs.cohort import raise_bad_input
 from cleanslide.runs.options import Workshop
-from cleanslide.runs.plan import Plan
+from cleanslide.runs.plan import Plan, raise_bad_input
 from cleanslide.runs.planning import A, Entrant, trial_goal
 from cleanslide.runs.tasks import Probe
 from cleanslide.slides.listing import Listing

@@ -16,12 +16,13 @@ from cleanslide.pools.boxes import pool_patches, scoring_windows
 from cleanslide.pools.layout import Layout
 from cleanslide.pools.pool import Picking
 from cleanslide.protocol import MPP, TISSUE_METHODS, Protocol
-from cleanslide.runs.cohort import Cohort, generation_plan, layout_plan, open_one
+from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.disk import Sizes, disk_bytes, tile_bytes
 from cleanslide.runs.opening import open_run
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.plan import Plan
 from cleanslide.runs.planning import Entrant, plan_detection
+from cleanslide.runs.preparing import generation_plan, layout_plan, open_one
 from cleanslide.runs.request import TumorRequest, read_request
 from cleanslide.runs.tumor.planning import plan_trials
 from cleanslide.runs.tumor.running import admitted

@@ -8,11 +8,12 @@ from cleanslide.errors import Problems
 from cleanslide.pools.pool import Picking
 from cleanslide.runs.admission import admit, check_folds, check_hidden, settle_all
 from cleanslide.runs.arms import Lineup
-from cleanslide.runs.cohort import Cohort, Cohorts, Listings, Opener, open_cohorts, open_one
+from cleanslide.runs.cohort import Cohort, Cohorts
 from cleanslide.runs.options import Workshop
 from cleanslide.runs.output import OutFolder
 from cleanslide.runs.planning import Entrant
 from cleanslide.runs.pooling import check_masks, read_picking
+from cleanslide.runs.preparing import Listings, Opener, open_cohorts, open_one
 from cleanslide.runs.request import Request
 from cleanslide.verdicts.study import Study
 

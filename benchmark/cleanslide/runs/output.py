@@ -14,8 +14,8 @@ from cleanslide.cache.store import MARKER, Cache, write_atomically
 from cleanslide.counts.judging import Judgement
 from cleanslide.errors import BadInput, Problems
 from cleanslide.metrics.files import read_result, write_result
-from cleanslide.runs.cohort import Cohort, complete
-from cleanslide.runs.plan import Executor, Plan
+from cleanslide.runs.cohort import Cohort
+from cleanslide.runs.plan import Executor, Plan, complete
 from cleanslide.runs.planning import trial_goal
 from cleanslide.runs.report import Report
 from cleanslide.runs.tasks import OVERLAY_FILE, DrawOverlay, EntryTask

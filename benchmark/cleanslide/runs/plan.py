@@ -8,6 +8,7 @@ from typing import ClassVar
 from cleanslide.cache.store import Cache
 from cleanslide.detection.detector import Detector
 from cleanslide.detection.process import Settings
+from cleanslide.errors import BadInput
 
 Progress = Callable[[str, float, int], None]  # A stage, how many of its tasks are done, and how many it has.
 
@@ -95,3 +96,17 @@ class Executor(ABC):
     @abstractmethod
     def execute(self, plan: Plan) -> dict[str, Exception]:
         """Reaches every goal that it can, and returns what stopped each of the others."""
+
+
+def complete(executor: Executor, plan: Plan) -> None:
+    """For work without which nothing else can go on."""
+    failures = executor.execute(plan)
+    raise_bad_input(failures)
+    for error in failures.values():
+        raise error
+
+
+def raise_bad_input(failures: dict[str, Exception]) -> None:
+    problems = [problem for error in failures.values() if isinstance(error, BadInput) for problem in error.problems]
+    if problems:
+        raise BadInput(*dict.fromkeys(problems))

@@ -9,12 +9,14 @@ from cleanslide.metrics.result import Result
 from cleanslide.pools.pool import Picking
 from cleanslide.runs.arms import Lineup
 from cleanslide.runs.assembly import trial_result
-from cleanslide.runs.cohort import Cohorts, lay_out, raise_bad_input
+from cleanslide.runs.cohort import Cohorts
 from cleanslide.runs.disk import check_disk
 from cleanslide.runs.opening import open_run
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.output import OutFolder
+from cleanslide.runs.plan import raise_bad_input
 from cleanslide.runs.planning import Entrant, Trial, plan_detection
+from cleanslide.runs.preparing import lay_out
 from cleanslide.runs.report import Report, RunFailed
 from cleanslide.runs.request import Request, TumorRequest, read_request
 from cleanslide.runs.tumor.running import run_tumor

@@ -11,10 +11,10 @@ from cleanslide.maps.supplied import find_maps, import_map, output_of
 from cleanslide.metrics.envelope import DetectorRecord
 from cleanslide.metrics.result import PoolRecord
 from cleanslide.runs.assembly import assemble
-from cleanslide.runs.cohort import Listings, complete, lay_out, open_cohorts
 from cleanslide.runs.options import checked_options, workshop
 from cleanslide.runs.output import OutFolder
-from cleanslide.runs.plan import Plan
+from cleanslide.runs.plan import Plan, complete
+from cleanslide.runs.preparing import Listings, lay_out, open_cohorts
 from cleanslide.runs.report import Report
 from cleanslide.runs.request import chosen_study
 from cleanslide.runs.tasks import Count

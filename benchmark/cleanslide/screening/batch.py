@@ -12,8 +12,8 @@ from cleanslide.cohorts.draft import slides_in
 from cleanslide.errors import BadInput, Problems, some
 from cleanslide.pools.layout import Layout
 from cleanslide.protocol import Level
-from cleanslide.runs.cohort import generated
 from cleanslide.runs.options import Workshop
+from cleanslide.runs.preparing import generated
 from cleanslide.slides.card import Card
 from cleanslide.slides.dataset import LabelledSlide, check_names
 from cleanslide.slides.listing import CARD_FILE, LIST_FILE, Listing, find_listing

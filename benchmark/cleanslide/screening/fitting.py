@@ -17,13 +17,14 @@ from cleanslide.pools.pool import Pool, build_pool
 from cleanslide.pools.stain import StainReference
 from cleanslide.runs.arms import DEFAULT_POOL
 from cleanslide.runs.assembly import detector_record, provenance_of, runtime_of
-from cleanslide.runs.cohort import Cohort, complete, lay_out
+from cleanslide.runs.cohort import Cohort
 from cleanslide.runs.opening import open_run
 from cleanslide.runs.options import Workshop, checked_options, workshop
 from cleanslide.runs.output import prove_writable
-from cleanslide.runs.plan import Plan
+from cleanslide.runs.plan import Plan, complete
 from cleanslide.runs.planning import plan_fit
 from cleanslide.runs.pooling import pool_notes, pool_record
+from cleanslide.runs.preparing import lay_out
 from cleanslide.runs.request import Request, read_request, tumor_study
 from cleanslide.runs.running import run_trials
 from cleanslide.runs.tasks import MeasureStain

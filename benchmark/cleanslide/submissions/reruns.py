@@ -15,9 +15,9 @@ from cleanslide.protocol import Protocol
 from cleanslide.runs.admission import admit
 from cleanslide.runs.arms import Arm, arm_name
 from cleanslide.runs.assembly import trial_result
-from cleanslide.runs.cohort import Listings
 from cleanslide.runs.opening import open_data
 from cleanslide.runs.options import Workshop
+from cleanslide.runs.preparing import Listings
 from cleanslide.runs.request import chosen_study, tumor_study
 from cleanslide.runs.running import run_trials
 from cleanslide.runs.tumor.assembly import tumor_result

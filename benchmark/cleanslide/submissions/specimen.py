@@ -12,8 +12,8 @@ from cleanslide.phantom.cohort import read_recipes
 from cleanslide.pools.boxes import cells_of, pool_patches, scoring_windows
 from cleanslide.pools.pool import Pool, Share
 from cleanslide.protocol import Protocol
-from cleanslide.runs.cohort import generation_plan
 from cleanslide.runs.plan import Context
+from cleanslide.runs.preparing import generation_plan
 from cleanslide.slides.dataset import open_dataset
 from cleanslide.slides.listing import read_listing
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from cleanslide.cache.digests import code_digest
 from cleanslide.errors import Problems
 from cleanslide.runs.admission import admit, check_hidden, settle_all
-from cleanslide.runs.cohort import raise_bad_input
 from cleanslide.runs.options import Workshop
 from cleanslide.runs.output import OutFolder
+from cleanslide.runs.plan import raise_bad_input
 from cleanslide.runs.planning import Entrant
 from cleanslide.runs.report import Report, RunFailed
 from cleanslide.runs.tumor.assembly import tumor_result

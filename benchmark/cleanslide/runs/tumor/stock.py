@@ -15,10 +15,10 @@ from cleanslide.patches.extraction import Extraction
 from cleanslide.patches.roster import Member
 from cleanslide.patches.sampling import allotted
 from cleanslide.patches.store import Lot
-from cleanslide.runs.cohort import complete, generated
 from cleanslide.runs.disk import check_disk
 from cleanslide.runs.options import Workshop
-from cleanslide.runs.plan import Plan
+from cleanslide.runs.plan import Plan, complete
+from cleanslide.runs.preparing import generated
 from cleanslide.runs.tumor.tasks import Extract
 from cleanslide.slides.listing import Listing
 from cleanslide.tumor_protocol import CLASSES, EXPERIMENTS, NORMAL, SPLITS, Split
