@@ -3,7 +3,7 @@
 import numpy as np
 import timm
 import torch
-from diffusers import DDPMScheduler, PixArtTransformer2DModel
+from diffusers import AutoencoderKL, DDPMScheduler, PixArtTransformer2DModel
 from peft import LoraConfig, get_peft_model
 from PIL import Image
 from safetensors.torch import load_file
@@ -43,6 +43,16 @@ class PixCell:
             loss.backward()
         self.optimiser.step()
         return sum(losses).item()
+
+
+class Autoencoder:
+    def __init__(self, folder):
+        self.model = AutoencoderKL.from_pretrained(folder).cuda()
+
+    @torch.no_grad()
+    def posteriors(self, windows):
+        found = self.model.encode(torch.from_numpy(windows).cuda().permute(0, 3, 1, 2).contiguous() / 127.5 - 1)
+        return torch.stack([found.latent_dist.mean, found.latent_dist.std], dim=1).cpu().numpy()
 
 
 class Uni2h:

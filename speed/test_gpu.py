@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from torch._dynamo.utils import counters
 
 import cleanslide
 from checkpoints import PIXCELL, TRANSFORMER, pixcell, write_autoencoder, write_embedder, write_transformer
@@ -17,7 +18,7 @@ from cohorts import cohort
 from makers import ROOT
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-SIDES = ["stock", "float16", "bfloat16"]
+SIDES = ["stock", "float32", "float16", "bfloat16"]
 STEPS = int(os.environ.get("CLEANSLIDE_SPEED_STEPS", PIXCELL["steps"]))
 POSTERIORS = np.random.default_rng(0).random((4, 2, 16, 128, 128), np.float32)
 
@@ -37,7 +38,9 @@ def weights(tmp_path_factory):
 
 @pytest.fixture
 def tuner(kept):
-    yield Tuner(sample_window(kept), set())
+    tuner = Tuner(sample_window(kept), set())
+    torch.backends.cudnn.allow_tf32 = False
+    yield tuner
     gc.collect()
     torch.cuda.empty_cache()
 
@@ -50,10 +53,13 @@ def timed(benchmark, tuner):
         benchmark.group = group
         if tuned:
             benchmark.extra_info["error on the sample"] = round(tuned.error, 5)
+        torch.backends.cudnn.allow_tf32 = not tuned  # PyTorch's default, which the tuner turns off.
         torch.cuda.reset_peak_memory_stats()
-        found = benchmark.pedantic((lambda: tuned(work)) if tuned else work, rounds=8 if tuned else 2, warmup_rounds=1)
+        rounds = 8 if "16" in benchmark.params["side"] else 2
+        found = benchmark.pedantic((lambda: tuned(work)) if tuned else work, rounds=rounds, warmup_rounds=1)
         benchmark.extra_info["GB"] = round(torch.cuda.max_memory_reserved() / 1e9, 1)
         assert np.isfinite(found).all()
+        assert counters["frames"]["ok"] == counters["frames"]["total"], "a block was not compiled"
         return found
 
     return timed
@@ -123,9 +129,15 @@ def test_uni2h(timed, weights, tuner, monkeypatch, side):
 
 @pytest.mark.parametrize("side", SIDES)
 def test_autoencoder(timed, weights, tuner, monkeypatch, side):
-    ours = pixcell(monkeypatch, **weights, tuner=tuner, precision=side)._autoencode
-    windows = np.stack([tuner.sample] * 4)
-    timed("The autoencoder, 4 windows", lambda: ours.posteriors(windows), side != "stock" and ours.tuned)
+    from stock_models import Autoencoder
+
+    group, windows = "The autoencoder, 4 windows", np.stack([tuner.sample] * 4)
+    if side == "stock":
+        stock = Autoencoder(weights["autoencoder"])
+        timed(group, lambda: stock.posteriors(windows))
+    else:
+        ours = pixcell(monkeypatch, **weights, tuner=tuner, precision=side)._autoencode
+        timed(group, lambda: ours.posteriors(windows), ours.tuned)
 
 
 def test_a_study_keeps_the_gpu_busy(once, benchmark, weights, kept, fresh):

@@ -57,5 +57,5 @@ def test_an_input_that_overflows_is_done_again_in_float32():
 
     tuned = Tuner(None, ran).tune("all", [block], doubled(1.0, 2.0), "float16")
     assert (tuned(doubled(2049.0)).item(), ran) == (4096, {("all", "float16")})
-    assert (tuned(doubled(40_000.0)).item(), len(ran)) == (80_000, 2)
+    assert (tuned(doubled(40_000.0, 2049.0)).tolist(), len(ran)) == ([[80_000], [4096]], 2)
     assert doubled(2049.0)().item() == 4098  # Outside a tuned call, the network is as it was.

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cleanslide.detection.quarters import Quarters, entry_command
+from cleanslide.detection.worker.wire import STATUS
 
 _KEPT = 2  # Each holds some hundreds of megabytes.
 _servers: dict[tuple[str, ...], tuple[subprocess.Popen, socket.socket]] = {}
@@ -20,7 +21,7 @@ class Forked:
     def __init__(self, report: socket.socket) -> None:
         self._report = report
         self._status: int | None = None
-        self.pid = int(report.recv(32))
+        self.pid = int(report.recv(32))  # A ValueError if the worker died first, and this is its status.
 
     def poll(self) -> int | None:
         with suppress(subprocess.TimeoutExpired):
@@ -32,7 +33,7 @@ class Forked:
             if not select.select([self._report], [], [], timeout)[0]:
                 raise subprocess.TimeoutExpired("the worker", timeout or 0)
             with self._report:
-                self._status = int(self._report.recv(32) or -9)
+                self._status = int(self._report.recv(32).removeprefix(STATUS) or -9)
         return self._status
 
     def send_signal(self, number: int) -> None:

@@ -96,7 +96,7 @@ class LocalExecutor(Executor):
                 runner.key = None
                 self._finished[stage] += 1
                 del left[key]
-            elif runner.shared_gpu and isinstance(reply, DetectorFailed):
+            elif runner.shared_gpu and type(reply) is DetectorFailed:  # Not a wrong answer.
                 # The others may have left it too little memory. It runs again, and from now on each task runs alone.
                 runner.key = None
                 self._gpu_memory_gb = dict.fromkeys(self._gpu_memory_gb, 0)

@@ -142,7 +142,9 @@ def _block(pixels: Pixels, left: int, top: int) -> np.ndarray:
 
 @lru_cache(maxsize=32)
 def _tiles(path: Path, key: str, size_px: tuple[int, int]) -> TiledLevel | None:
-    return tiled_level(path, size_px)
+    with suppress(Exception):  # OpenSlide opened the file, so what tifffile cannot follow is left to it.
+        return tiled_level(path, size_px)
+    return None
 
 
 @lru_cache(maxsize=32)

@@ -76,11 +76,11 @@ def tiled_level(path: Path, size_px: tuple[int, int]) -> TiledLevel | None:
             return None
         if (page.compression, page.bitspersample) != (_JPEG, 8) or page.photometric not in (_RGB, _YCBCR):
             return None
-        across = math.ceil(size_px[0] / page.tilewidth)
+        down, across = math.ceil(size_px[1] / page.tilelength), math.ceil(size_px[0] / page.tilewidth)
         return TiledLevel(
             path,
             size_px,
             (page.tilewidth, page.tilelength),
-            np.array([page.dataoffsets, page.databytecounts], np.int64).T.reshape(-1, across, 2),
+            np.array([page.dataoffsets, page.databytecounts], np.int64).T.reshape(down, across, 2),
             _START + _ADOBE + bytes([page.photometric == _YCBCR]) + (page.jpegtables or b"")[2:-2],
         )

@@ -7,7 +7,6 @@ import fcntl
 import importlib
 import inspect
 import os
-import resource
 import select
 import signal
 import socket
@@ -26,6 +25,7 @@ from . import wire
 from .gpu import Halving, insist_on_gpu
 from .pool import PIXELS, Labelled, Pool, unwrap
 from .tuner import Tuner
+from .usage import usage
 
 _Reply = tuple[dict[str, Any], dict[str, np.ndarray]]
 
@@ -48,8 +48,8 @@ def _numbers(answer: object) -> np.ndarray:
 class Worker:
     """Each public method is one call of the harness."""
 
-    def __init__(self, channel: socket.socket, lock: Path) -> None:
-        self._channel, self._lock = channel, lock
+    def __init__(self, channel: socket.socket, lock: Path, inherited_kb: int) -> None:
+        self._channel, self._lock, self._inherited_kb = channel, lock, inherited_kb
         self._kind: Any = None
         self._detector: Any = None
         self._needs_gpu = False
@@ -118,7 +118,9 @@ class Worker:
             self._check_gpu()
             with self._turn():
                 wire.send(
-                    self._channel, {**reply, "op": "done", "precisions": sorted(self._precisions), **_usage()}, arrays
+                    self._channel,
+                    {**reply, "op": "done", "precisions": sorted(self._precisions), **usage(self._inherited_kb)},
+                    arrays,
                 )
 
     def _check_gpu(self) -> None:
@@ -141,22 +143,6 @@ class Worker:
                 fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def _usage() -> dict[str, Any]:
-    if sys.platform == "linux":
-        # getrusage would count the memory that the harness had when it started this process.
-        peak_kb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    else:
-        peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-    libraries = {
-        name: version
-        for name, module in list(sys.modules.items())
-        if "." not in name
-        and name not in sys.stdlib_module_names
-        and isinstance(version := getattr(module, "__dict__", {}).get("__version__"), str)
-    }
-    return {"peak_memory_mb": peak_kb / 1024, "libraries": {"python": sys.version.split()[0], **libraries}}
-
-
 def _die_with_the_harness(channel: socket.socket) -> None:
     if sys.platform == "linux":  # Inside a container the parent is not the harness.
         watch = select.poll()
@@ -169,7 +155,7 @@ def _die_with_the_harness(channel: socket.socket) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def main() -> None:
+def main(inherited_kb: int = 0) -> None:
     if sys.hexversion < 0x030A0000:
         sys.exit(f"cleanslide needs Python 3.10 or later here, and this is {sys.version.split()[0]}")
     channel = socket.socket(fileno=os.dup(0))
@@ -180,7 +166,7 @@ def main() -> None:
     scratch = Path(sys.argv[1])
     os.chdir(scratch / "tmp")
     try:
-        Worker(channel, scratch / "wire.lock").serve()
+        Worker(channel, scratch / "wire.lock", inherited_kb).serve()
     except Exception as error:
         frames = error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:

@@ -12,6 +12,8 @@ import tempfile
 from contextlib import suppress
 
 from .__main__ import main as work
+from .usage import memory_kb
+from .wire import STATUS
 
 MAX_ORDER_BYTES = 1 << 20
 
@@ -26,20 +28,21 @@ def main() -> None:
         order, files, _, _ = socket.recv_fds(control, MAX_ORDER_BYTES, 3)
         if not order:
             os._exit(0)
+        held_kb = memory_kb("VmRSS")
         if not os.fork():
             control.close()
-            _keep(json.loads(order), *files)
+            _keep(json.loads(order), held_kb, *files)
         for file in files:
             os.close(file)
 
 
-def _keep(order: dict, channel: int, log: int, report: int) -> None:
+def _keep(order: dict, held_kb: int, channel: int, log: int, report: int) -> None:
     """Only a parent learns how a process ended, so each worker has one that passes it on."""
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if worker := os.fork():
             os.close(channel)
-            os.write(report, b"%d" % os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]))
+            os.write(report, STATUS + b"%d" % os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]))
         else:
             os.setsid()
             os.write(report, b"%d" % os.getpid())
@@ -48,7 +51,7 @@ def _keep(order: dict, channel: int, log: int, report: int) -> None:
             for file in (channel, log, report):
                 os.close(file)
             _start_afresh(order["scratch"])
-            work()
+            work(held_kb - memory_kb("VmRSS"))  # A fork's own figure leaves out the libraries' pages.
     finally:
         os._exit(1)
 

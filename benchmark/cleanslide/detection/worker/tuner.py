@@ -71,12 +71,15 @@ class Tuned:
         self._part, self._blocks, self._device, self._compiled, self._ran = part, blocks, device, compiled, ran
 
     def __call__(self, compute: Compute) -> np.ndarray:
-        # An input unlike the sample can overflow float16.
-        if self.precision != "float32" and np.isfinite(result := self.fast(compute)).all():
-            self._ran.add((self._part, self.precision))
-            return result
-        self._ran.add((self._part, "float32"))
-        return compute()
+        self._ran.add((self._part, self.precision))
+        if self.precision == "float32":
+            return compute()
+        result = self.fast(compute)
+        # An input unlike the sample can overflow. The others keep their rows, so that no score depends on its batch.
+        if (broken := ~np.isfinite(result).reshape(len(result), -1).all(axis=1)).any():
+            self._ran.add((self._part, "float32"))
+            result[broken] = compute()[broken]
+        return result
 
     def fast(self, compute: Compute) -> np.ndarray:
         for block in self._blocks:
@@ -103,6 +106,9 @@ class Tuned:
 def _compile(forward: Callable[..., Any]) -> Callable[..., Any]:
     """Once for a class, so that a stack of like blocks takes no longer to compile than one."""
     import torch._dynamo
+    import torch._inductor.config
 
     torch._dynamo.config.suppress_errors = True  # A machine with no C compiler runs the blocks as they are.
-    return torch.compile(forward, dynamic=False)
+    # Otherwise kernels that round differently are picked by timing, and two processes can disagree.
+    repeatable = {"deterministic": True} if hasattr(torch._inductor.config, "deterministic") else {}
+    return torch.compile(forward, dynamic=False, options=dict(repeatable))

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+STATUS = b"status "  # Before a forked worker's exit status, which must never pass for its process id.
+
 _LENGTH = struct.Struct("<I")
 _MAX_HEADER_BYTES = 1 << 20
 _MAX_ARRAY_BYTES = 1 << 29
