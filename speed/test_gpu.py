@@ -90,7 +90,7 @@ def test_scoring(timed, weights, detector, side):
 
 @pytest.mark.parametrize("side", SIDES)
 def test_training_step(timed, weights, detector, side):
-    from training import Trainer, draw
+    from training import Trainer, draw, room_for
 
     from stock_models import PixCell
 
@@ -99,7 +99,7 @@ def test_training_step(timed, weights, detector, side):
         stock = PixCell(weights["transformer"])
         timed(group, lambda: stock.step(POSTERIORS))
         return
-    trainer = Trainer(detector.model, detector.at_once, 1e-5)
+    trainer = Trainer(detector.model, room_for(detector.tuner.device), 1e-5)
     draws = draw(detector.model, POSTERIORS[:, None, None], np.ones(4), 0, 0)
 
     def step():

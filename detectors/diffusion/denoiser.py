@@ -1,6 +1,7 @@
 """The transformer that predicts noise, in its two forms: PixCell with adapters, and a small one that learns it all."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
@@ -37,6 +38,7 @@ class Denoiser(ABC):
 
     def __init__(self, tuner: Any) -> None:
         config, self.upload, self.blocks = self.transformer.config, tuner.upload, self.transformer.transformer_blocks
+        self.together = 4 if tuner.device.type == "cuda" else 1  # With fewer windows, a GPU waits for Python.
         self.side, self.channels = config.sample_size, config.in_channels
         self.positions = position_table(config.caption_channels).to(tuner.device)
         self.network.to(tuner.device).eval()  # No layer acts otherwise in training.
@@ -89,11 +91,18 @@ class Denoiser(ABC):
 
     @torch.no_grad()
     def error_maps(self, windows: Iterable[np.ndarray], timestep: int, seeds: Iterable[int]) -> np.ndarray:
-        """A window at a time, since kernels round differently for each batch size. A GPU is waited for only once."""
-        maps = [self._error_map(tiles, timestep, int(seed)) for tiles, seed in zip(windows, seeds, strict=True)]
-        return np.stack([*map(whole, torch.stack(maps).cpu().numpy())])
+        """Always as many windows at once, since kernels round differently for each batch size."""
+        drawn = [self._noised(tiles, int(seed)) for tiles, seed in zip(windows, seeds, strict=True)]
+        across, found = math.isqrt(len(drawn[0][0])), []
+        for start in range(0, len(drawn), self.together):
+            part = (drawn[start : start + self.together] * self.together)[: self.together]
+            latents, noise = map(np.concatenate, zip(*part, strict=True))
+            conditions = self.null.expand(len(noise), -1, -1)
+            found.append(self.errors(latents, noise, np.full(len(noise), timestep), conditions))
+        maps = torch.cat(found).cpu().numpy().reshape(-1, across, across, self.side, self.side)
+        return np.stack([*map(whole, maps[: len(drawn)])])
 
-    def _error_map(self, tiles: np.ndarray, timestep: int, seed: int) -> torch.Tensor:
+    def _noised(self, tiles: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """All that is random comes from the window's seed, on the CPU, so every machine draws the same."""
         rng, posterior = np.random.default_rng(seed), whole(tiles)
         noise = rng.standard_normal(posterior.shape[1:], np.float32)
@@ -103,9 +112,7 @@ class Denoiser(ABC):
             squares = array.reshape(-1, across, self.side, across, self.side).transpose(1, 3, 0, 2, 4)
             return squares.reshape(across**2, -1, self.side, self.side)
 
-        conditions = self.null.expand(across**2, -1, -1)
-        errors = self.errors(parts(self.drawn(posterior, rng)), parts(noise), np.full(across**2, timestep), conditions)
-        return errors.reshape(across, across, self.side, self.side)
+        return parts(self.drawn(posterior, rng)), parts(noise)
 
 
 class Adapted(Denoiser):

@@ -19,11 +19,11 @@ class Detector:
         self,
         steps: int,
         batch: int,
-        at_once: int,
         rate: float,
         timestep: int,
         tuner: Any,
         precision: str = "auto",
+        at_once: int | None = None,
         rank: int = 16,
         shift: bool = True,
         embedder_layout: dict[str, Any] | None = None,
@@ -32,9 +32,9 @@ class Detector:
         embedder: Path | None = None,
         statistics: Path | None = None,
     ) -> None:
-        if min(steps, batch, at_once, rank, timestep) < 1 or timestep > LAST_TIMESTEP:
+        if min(steps, batch, 1 if at_once is None else at_once, rank, timestep) < 1 or timestep > LAST_TIMESTEP:
             raise ValueError(f"steps, batch, at_once and rank must be at least 1, and timestep 1 to {LAST_TIMESTEP}")
-        self.steps, self.batch, self.at_once, self.rate = steps, batch, min(at_once, batch), rate
+        self.steps, self.batch, self.at_once, self.rate = steps, batch, at_once, rate
         self.tuner, self.precision = tuner, precision
         self.timestep, self.rank, self.shift, self.embedder_layout = timestep, rank, shift, embedder_layout or {}
         self.transformer, self.autoencoder, self.embedder, self.statistics = (
@@ -85,11 +85,11 @@ class Detector:
         return self._tune("scoring", lambda: self.model.error_maps([self._sample], self.timestep, [0]).ravel())
 
     def fit(self, pool: Any, seed: int) -> None:
-        from training import Trainer, pool_statistics
+        from training import Trainer, pool_statistics, room_for
 
         self.model = self._new_model(seed)
         self.model.start_from(pool_statistics(pool, self.statistics))
-        trainer = Trainer(self.model, self.at_once, self.rate)
+        trainer = Trainer(self.model, min(self.at_once or room_for(self.tuner.device), self.batch), self.rate)
         tuned = self._tune("training", lambda: trainer.trial(self._sample))
         self.losses = trainer.train(pool, seed, self.steps, self.batch, tuned)
 

@@ -36,6 +36,11 @@ def pool_statistics(pool: Any, file: Path | None) -> Statistics:
     return {name: torch.tensor(values, dtype=torch.float32) for name, values in statistics.items()}
 
 
+def room_for(device: torch.device) -> int:
+    """PixCell's patches to take at once. With one a fast GPU waits for Python, and two take 20 GB in float32."""
+    return 2 if device.type == "cuda" and torch.cuda.get_device_properties(device).total_memory > 21e9 else 1
+
+
 def batch_of(step: int, batch: int, size: int, seed: int) -> list[int]:
     """The pool is gone through in a new order each time."""
     places = (divmod(place, size) for place in range(step * batch, (step + 1) * batch))

@@ -1,5 +1,6 @@
 """The frozen networks that turn a tile into 4 x 4 unit vectors."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,8 @@ class Backbone:
             raise ValueError(f"architecture is '{architecture}', and must be one of {', '.join(ARCHITECTURES)}")
         self.tuner, self.is_resnet = tuner, architecture == "resnet18"
         # Kernels round differently for each batch size, so the network only ever sees one.
-        self.batch = 32 if tuner.device.type == "cuda" else 4
+        self.batch = 64 if tuner.device.type == "cuda" else 4
+        self.threads = ThreadPoolExecutor(torch.get_num_threads())
         with torch.device("meta"):
             model = timm.create_model(**ARCHITECTURES[architecture])
         safe = weights.suffix == ".safetensors"
@@ -86,7 +88,7 @@ class Backbone:
     def vectors(self, tiles: np.ndarray) -> np.ndarray:
         vectors = []
         for start in range(0, len(tiles), self.batch):
-            small = [*map(resized, tiles[start : start + self.batch])]
+            small = [*self.threads.map(resized, tiles[start : start + self.batch])]
             images = self.tuner.upload(np.stack(small + small[:1] * (self.batch - len(small))))
             normalised = (images / 255 - self.mean) / self.deviation
             pooled = functional.adaptive_avg_pool2d(self.feature_maps(normalised.permute(0, 3, 1, 2)), 4)

@@ -11,7 +11,7 @@ import numpy as np
 PRECISIONS = ("auto", "float32", "float16", "bfloat16")
 # docs/precision.md has the measurements behind these two. A CPU's fast type is bfloat16, which is too coarse.
 TRIED = {"cuda": "float16", "cpu": "float32"}
-TOLERANCE = 0.005
+TOLERANCE = 0.0035
 
 Compute = Callable[[], np.ndarray]
 
