@@ -22,7 +22,7 @@ ARMS = """
 arms.old = { detector = "texture", pool = "saturation" }
 arms.new = { detector = "texture", pool = "entropy" }
 arms.dark = { detector = "texture", pool = "brightness" }
-criteria.ladder = { kind = "ladder" }
+criteria.ladder = { kind = "ladder", step_to = "entropy" }
 comparisons = [{ baseline = "old", via = ["dark"], candidate = "new" }]
 """
 
