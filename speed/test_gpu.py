@@ -16,6 +16,7 @@ from cleanslide.detection.worker.tuner import Tuner
 from cleanslide.phantom.sample import sample_window
 from cohorts import cohort
 from makers import ROOT
+from stock_models import Autoencoder, PixCell, Uni2h
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 SIDES = ["stock", "float32", "float16", "bfloat16"]
@@ -38,9 +39,7 @@ def weights(tmp_path_factory):
 
 @pytest.fixture
 def tuner(kept):
-    tuner = Tuner(sample_window(kept), set())
-    torch.backends.cudnn.allow_tf32 = False
-    yield tuner
+    yield Tuner(sample_window(kept), set())
     gc.collect()
     torch.cuda.empty_cache()
 
@@ -78,8 +77,6 @@ def detector(weights, tuner, monkeypatch, side):
 
 @pytest.mark.parametrize("side", SIDES)
 def test_scoring(timed, weights, detector, side):
-    from stock_models import PixCell
-
     group = "PixCell, scoring 4 windows"
     if side == "stock":
         stock = PixCell(weights["transformer"])
@@ -91,8 +88,6 @@ def test_scoring(timed, weights, detector, side):
 @pytest.mark.parametrize("side", SIDES)
 def test_training_step(timed, weights, detector, side):
     from training import Trainer, draw, room_for
-
-    from stock_models import PixCell
 
     group = "PixCell, a training step of 4 patches"
     if side == "stock":
@@ -112,8 +107,6 @@ def test_training_step(timed, weights, detector, side):
 
 @pytest.mark.parametrize("side", SIDES)
 def test_uni2h(timed, weights, tuner, monkeypatch, side):
-    from stock_models import Uni2h
-
     monkeypatch.syspath_prepend(ROOT / "detectors/knn")
     from backbones import Backbone, tiles_of
 
@@ -129,8 +122,6 @@ def test_uni2h(timed, weights, tuner, monkeypatch, side):
 
 @pytest.mark.parametrize("side", SIDES)
 def test_autoencoder(timed, weights, tuner, monkeypatch, side):
-    from stock_models import Autoencoder
-
     group, windows = "The autoencoder, 4 windows", np.stack([tuner.sample] * 4)
     if side == "stock":
         stock = Autoencoder(weights["autoencoder"])

@@ -1,6 +1,5 @@
 """Starts workers from a process that has imported the detector's libraries already, which saves seconds a task."""
 
-import json
 import os
 import select
 import socket
@@ -51,8 +50,8 @@ def fork(libraries: tuple[str, ...], place: Quarters, files: list[int], limit_s:
     ours.settimeout(limit_s)
     try:
         with theirs:
-            order = json.dumps({"scratch": place.paths["scratch"]}).encode()
-            socket.send_fds(_servers[libraries][1], [order], [*files, theirs.fileno()])
+            scratch = os.fsencode(place.paths["scratch"])
+            socket.send_fds(_servers[libraries][1], [scratch], [*files, theirs.fileno()])
         return Forked(ours)
     except BaseException as error:
         ours.close()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import json
 import os
 import signal
 import socket
@@ -15,7 +14,7 @@ from .__main__ import main as work
 from .usage import memory_kb
 from .wire import STATUS
 
-MAX_ORDER_BYTES = 1 << 20
+_MAX_PATH_BYTES = 4096
 
 
 def main() -> None:
@@ -25,18 +24,18 @@ def main() -> None:
             importlib.import_module(name)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
-        order, files, _, _ = socket.recv_fds(control, MAX_ORDER_BYTES, 3)
-        if not order:
+        scratch, files, _, _ = socket.recv_fds(control, _MAX_PATH_BYTES, 3)
+        if not scratch:
             os._exit(0)
         held_kb = memory_kb("VmRSS")
         if not os.fork():
             control.close()
-            _keep(json.loads(order), held_kb, *files)
+            _keep(os.fsdecode(scratch), held_kb, *files)
         for file in files:
             os.close(file)
 
 
-def _keep(order: dict, held_kb: int, channel: int, log: int, report: int) -> None:
+def _keep(scratch: str, held_kb: int, channel: int, log: int, report: int) -> None:
     """Only a parent learns how a process ended, so each worker has one that passes it on."""
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -50,7 +49,7 @@ def _keep(order: dict, held_kb: int, channel: int, log: int, report: int) -> Non
                 os.dup2(source, target)
             for file in (channel, log, report):
                 os.close(file)
-            _start_afresh(order["scratch"])
+            _start_afresh(scratch)
             work(held_kb - memory_kb("VmRSS"))  # A fork's own figure leaves out the libraries' pages.
     finally:
         os._exit(1)
