@@ -4,10 +4,10 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cleanslide.detection.machine import cores
+from cleanslide.data.datasets.listing import read_listing
+from cleanslide.data.phantom.recipes import read_recipes
 from cleanslide.errors import Problems
-from cleanslide.phantom.cohort import read_recipes
-from cleanslide.slides.listing import read_listing
+from cleanslide.runtime.hardware import cores
 from makers import ROOT
 
 SEED = 9  # Not that of any built-in cohort.

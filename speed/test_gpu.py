@@ -12,8 +12,8 @@ from torch._dynamo.utils import counters
 
 import cleanslide
 from checkpoints import PIXCELL, TRANSFORMER, pixcell, write_autoencoder, write_embedder, write_transformer
-from cleanslide.detection.worker.tuner import Tuner
-from cleanslide.phantom.sample import sample_window
+from cleanslide.data.phantom.recipes import sample_window
+from cleanslide.runtime.worker.tuner import Tuner
 from cohorts import cohort
 from makers import ROOT
 from stock_models import Autoencoder, PixCell, Uni2h

@@ -13,16 +13,15 @@ from PIL import Image
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
-from cleanslide.metrics import bootstrap
-from cleanslide.patches.classes import candidates
-from cleanslide.patches.lesions import read_lesions
-from cleanslide.patches.macenko import CUSTOMARY, normalised
-from cleanslide.phantom.cohort import Recipe, draw_slide
-from cleanslide.slides import reader, tiff_tiles
-from cleanslide.slides.card import Card
-from cleanslide.slides.slide import Slide
-from cleanslide.verdicts.arm import ArmResults
-from cleanslide.verdicts.criteria import Bootstrap
+from cleanslide.artifact.criteria.arm import ArmResults
+from cleanslide.artifact.criteria.pairwise import Bootstrap
+from cleanslide.data.datasets.card import Card
+from cleanslide.data.phantom.recipes import SectionRecipe, draw_slide
+from cleanslide.data.slides import reader, tiff_tiles
+from cleanslide.data.slides.slide import Slide
+from cleanslide.results import bootstrap
+from cleanslide.tumor.patches.classes import candidates, read_lesions
+from cleanslide.tumor.patches.macenko import CUSTOMARY, normalised
 from makers import ROOT, pixels_of, result_of
 from nodes import as_sets, box_by_box
 from test_threshold import our_flags, protocol_flags
@@ -84,7 +83,7 @@ def test_slide_to_windows(race, kept, scan):
     """In JPEG tiles of 240 px, with a second level that need not be a whole fraction of the base, as Aperio's are."""
     mpp, base, choice = SCANS[scan]
     if not (path := kept.root / f"scan-{mpp}.tiff").exists():
-        section = draw_slide(Recipe("scan", "breast", ("fold",), 9, 4096, 3072))[0]
+        section = draw_slide(SectionRecipe("scan", "breast", ("fold",), 9, 4096, 3072))[0]
         with tifffile.TiffWriter(path) as tiff:
             for downsample in (1, 4):
                 size = {"resolution": (1e4 / mpp / downsample,) * 2, "resolutionunit": "CENTIMETER"}

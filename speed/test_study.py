@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cleanslide
+from cleanslide.artifact.pools.layout import Layout
 from cleanslide.cache.store import Cache
-from cleanslide.pools.layout import Layout
 from cohorts import cohort
 from figures import largest_gap
 from makers import dataset_at

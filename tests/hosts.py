@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import requests
 
-from cleanslide.fetching import transfer
+from cleanslide.data.downloads import transfer
 
 
 def md5(content):

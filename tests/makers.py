@@ -12,16 +12,16 @@ import psutil
 import tifffile
 from PIL import Image
 
-from cleanslide.counts.records import RegionCounts, SlideCounts
-from cleanslide.detection.worker.tuner import Tuner
+from cleanslide.artifact.counts.records import RegionCounts, SlideCounts
+from cleanslide.artifact.metrics import measure
+from cleanslide.artifact.protocol import REGIONS, ProtocolOptions
+from cleanslide.artifact.result import Result
+from cleanslide.data.datasets.dataset import open_dataset
+from cleanslide.data.datasets.listing import read_listing
+from cleanslide.data.slides.reader import Pixels
+from cleanslide.data.slides.slide import describe_slide
 from cleanslide.errors import Problems
-from cleanslide.metrics.measures import measure
-from cleanslide.metrics.result import Result
-from cleanslide.protocol import REGIONS, Protocol
-from cleanslide.slides.dataset import open_dataset
-from cleanslide.slides.listing import read_listing
-from cleanslide.slides.reader import Pixels
-from cleanslide.slides.slide import describe_slide
+from cleanslide.runtime.worker.tuner import Tuner
 
 ROOT = Path(__file__).parent.parent
 WIDTH, HEIGHT = 2048, 1536
@@ -94,7 +94,7 @@ def pixels_of(path, cache, mpp=None, level="exact"):
 
 def dataset_at(folder, cache, **protocol):
     problems = Problems()
-    return open_dataset(read_listing(folder, Path(), cache, problems), Protocol(**protocol), cache, problems)
+    return open_dataset(read_listing(folder, Path(), cache, problems), ProtocolOptions(**protocol), cache, problems)
 
 
 def command(*arguments):

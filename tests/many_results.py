@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from cleanslide.artifact.counts.records import CurveCounts, FoldRule
+from cleanslide.artifact.metrics import measure
 from cleanslide.cache.digests import digest, slug
-from cleanslide.counts.records import CurveCounts, FoldRule
-from cleanslide.metrics.files import write_result
-from cleanslide.metrics.measures import measure
 from makers import result_of, slide_counts
 
 TYPES = ("focus", "fold", "pen", "bubble")

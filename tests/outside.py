@@ -15,9 +15,9 @@ def samples():
 
 @pytest.fixture(scope="session")
 def resnet18():
-    from cleanslide.detection.detector import find_submission
-    from cleanslide.detection.weights import fetch_weights
     from cleanslide.errors import WeightsUnavailable
+    from cleanslide.runtime.manifest import find_submission
+    from cleanslide.runtime.weights import fetch_weights
 
     submission = find_submission("knn:resnet18", {})
     try:

@@ -9,10 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from cleanslide.metrics.measures import resample
-from cleanslide.verdicts.arm import ArmResults
-from cleanslide.verdicts.criteria import Ratio, default_criteria
-from cleanslide.verdicts.verdict import judge
+from cleanslide.artifact.criteria.arm import ArmResults
+from cleanslide.artifact.criteria.pairwise import Ratio, default_criteria
+from cleanslide.artifact.criteria.verdict import judge
 from makers import result_of, slide_counts
 
 HEAVY_RATE, LIGHT_MEDIAN, LIGHT_SD = 0.47, 0.01, 1.2

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import cleanslide
+from cleanslide.artifact.metrics import measure
 from cleanslide.errors import BadInput
-from cleanslide.metrics.measures import measure
 from makers import BLOT, HEIGHT, ROOT, WIDTH, cli
 from many_results import scored, stored
 

@@ -14,11 +14,11 @@ from minio import Minio
 
 import cleanslide
 from cleanslide.cache.pruning import PARTS
+from cleanslide.data.datasets.listing import find_listing
 from cleanslide.errors import BadInput, Problems, TaskFailed
-from cleanslide.patches.extraction import Extraction
-from cleanslide.patches.roster import members_of
-from cleanslide.slides.listing import find_listing
-from cleanslide.tumor_protocol import Patching
+from cleanslide.tumor.patches.extraction import Extraction
+from cleanslide.tumor.patches.splits import split_slides
+from cleanslide.tumor.protocol import Patching
 from makers import ROOT, cli, wait_until, write_detector
 from nodes import REDNESS
 
@@ -72,7 +72,7 @@ def bucket(server, nodes):
 @pytest.fixture
 def home(bucket, nodes, tmp_path, monkeypatch):
     """The built-in card, with our slides and server."""
-    monkeypatch.setattr("cleanslide.fetching.bucket.PAGE_KEYS", 5)  # So that the listing has several pages.
+    monkeypatch.setattr("cleanslide.data.downloads.hosts.PAGE_KEYS", 5)  # So that the listing has several pages.
     (home := tmp_path / "data").mkdir()
     card = (ROOT / "datasets/camelyon16/dataset.toml").read_text()
     (home / "dataset.toml").write_text(card.replace('host = "s3"', f'host = "s3"\napi = "{bucket}"'))
@@ -95,18 +95,18 @@ def result_on(study, folder):
 
 
 def test_the_built_in_list_has_the_published_slides(cache):
-    members = members_of(find_listing("camelyon16", ROOT, cache, Problems()), Patching())
-    assert Counter((each.split, bool(each.annotation)) for each in members) == {
+    slides = split_slides(find_listing("camelyon16", ROOT, cache, Problems()), Patching())
+    assert Counter((each.split, bool(each.annotation)) for each in slides) == {
         **{("train", False): 111, ("validation", False): 48, ("test", False): 80},
         **{("train", True): 78, ("validation", True): 33, ("test", True): 49},
     }
-    assert sum(not each.exhaustive for each in members) == 20
+    assert sum(not each.exhaustive for each in slides) == 20
 
 
 def test_its_test_labels_are_those_of_the_published_reference(cache, samples):
     lines = (samples / "annotations/camelyon16_reference_with_scores.csv").read_text().splitlines()[1:]
-    members = members_of(find_listing("camelyon16", ROOT, cache, Problems()), Patching())
-    ours = {each.name: "Tumor" if each.annotation else "Normal" for each in members if each.split == "test"}
+    slides = split_slides(find_listing("camelyon16", ROOT, cache, Problems()), Patching())
+    ours = {each.name: "Tumor" if each.annotation else "Normal" for each in slides if each.split == "test"}
     assert ours == dict(line.split(",")[2:4] for line in lines)
 
 
@@ -148,7 +148,7 @@ def test_extracting_holds_one_slide_at_a_time_deletes_only_its_own_and_gives_the
         result_on(home, tmp_path / "b")
     monkeypatch.setenv("CLEANSLIDE_CACHE", str(tmp_path / "other"))
     plain = result_on(nodes, tmp_path / "c")
-    assert (streamed.slides, streamed.makings[:2]) == (plain.slides, plain.makings[:2])
+    assert (streamed.slides, streamed.fingerprint[:2]) == (plain.slides, plain.fingerprint[:2])
 
 
 def test_extracting_stops_before_a_download_if_the_patches_will_not_fit(home, monkeypatch):

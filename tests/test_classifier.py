@@ -8,8 +8,8 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import cleanslide
-from cleanslide.detection.detector import find_submission
-from cleanslide.detection.weights import fetch_weights
+from cleanslide.runtime.manifest import find_submission
+from cleanslide.runtime.weights import fetch_weights
 from makers import ROOT
 
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from cleanslide.data.datasets.splits import draw_folds
 from cleanslide.errors import BadInput
-from cleanslide.slides.folds import draw_folds
 from makers import FOLD_OF, HEIGHT, WIDTH, dataset_at
 
 

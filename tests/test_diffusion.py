@@ -8,9 +8,9 @@ from PIL import Image
 
 import cleanslide
 from checkpoints import SMALL_EMBEDDER, SMALL_TRANSFORMER, pixcell, write_autoencoder, write_embedder, write_transformer
-from cleanslide.analysis.adapters import compare_adapters
-from cleanslide.detection.worker.tuner import disagreement
 from cleanslide.errors import BadInput
+from cleanslide.runtime.worker.tuner import disagreement
+from cleanslide.tools.analyse.adapters import compare_adapters
 from makers import cli, tissue_pixels
 
 

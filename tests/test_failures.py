@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import cleanslide
-from cleanslide.detection.worker import wire
+from cleanslide.runtime.worker import wire
 from makers import DARKNESS, cli, command, numbers, running, wait_until, write_detector
 
 

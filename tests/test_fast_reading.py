@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from cleanslide.data.slides.resampling import BILINEAR, LANCZOS, resized
+from cleanslide.data.slides.tiff_tiles import tiled_level
 from cleanslide.errors import BadInput
-from cleanslide.slides.resampling import BILINEAR, LANCZOS, resized
-from cleanslide.slides.tiff_tiles import tiled_level
 from makers import pixels_of, tissue_pixels, write_pyramid
 
 

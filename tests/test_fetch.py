@@ -9,7 +9,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import cleanslide
-from cleanslide.cli.commands import app
+from cleanslide.cli.app import app
 from cleanslide.errors import BadInput, TaskFailed
 from hosts import md5
 from makers import ROOT, dataset_at, tissue_pixels

@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 import cleanslide
+from cleanslide.data.datasets.listing import find_listing
 from cleanslide.errors import BadInput, Problems
-from cleanslide.slides.listing import find_listing
-from cleanslide.verdicts.tasks import read_study
+from cleanslide.results.study import read_study
 from makers import ROOT, cli, write_detector
 
 SPY = """

@@ -4,9 +4,9 @@ import subprocess
 import pytest
 
 import cleanslide
-from cleanslide.counts.records import RegionCounts
+from cleanslide.artifact.counts.records import RegionCounts
+from cleanslide.artifact.metrics import measure
 from cleanslide.errors import BadInput
-from cleanslide.metrics.measures import measure
 from makers import ROOT, cli
 from many_results import scored, stored
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import cleanslide
-from cleanslide.detection.gpus import visible_gpus
+from cleanslide.runtime.hardware import visible_gpus
 from makers import DARKNESS, write_detector
 
 LOGS = """

@@ -9,9 +9,9 @@ from PIL import Image
 
 import cleanslide
 from cleanslide.cache.store import Cache
+from cleanslide.data.phantom import injection
+from cleanslide.data.phantom.artifacts import KINDS
 from cleanslide.errors import BadInput
-from cleanslide.phantom import injection
-from cleanslide.phantom.artifacts import KINDS
 from makers import cli, dataset_at, pixels_of
 
 

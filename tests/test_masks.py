@@ -6,17 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from cleanslide.data.annotations.masks import read_binary_mask, read_mask
+from cleanslide.data.datasets.card import ClassMarking
+from cleanslide.data.slides import grid
+from cleanslide.data.slides.slide import Slide
 from cleanslide.errors import BadInput
-from cleanslide.slides import grid
-from cleanslide.slides.card import Marking
-from cleanslide.slides.masks import read_binary_mask, read_mask
-from cleanslide.slides.slide import Slide
 
 
 def classes_in(tmp_path, image, **markings):
     image = image if isinstance(image, Image.Image) else Image.fromarray(image)
     image.save(tmp_path / "mask.png")
-    mask = read_mask(tmp_path / "mask.png", {name: Marking(**marking) for name, marking in markings.items()})
+    mask = read_mask(tmp_path / "mask.png", {name: ClassMarking(**marking) for name, marking in markings.items()})
     return [mask.classes[label] for label in mask.labels[0]]
 
 
@@ -54,7 +54,7 @@ def test_a_card_gives_values_to_grey_masks_and_palette_indices(tmp_path):
     expected = ["unannotated", "focus", "ignore", "other"]
     assert classes_in(tmp_path, np.uint8([[0, 1, 2, 3]]), **card) == expected
     assert classes_in(tmp_path, paletted(range(4), [[255, 255, 255]] * 4), **card) == expected
-    assert read_mask(tmp_path / "mask.png", {"focus": Marking(value=1)}).unclaimed == ["2", "3"]
+    assert read_mask(tmp_path / "mask.png", {"focus": ClassMarking(value=1)}).unclaimed == ["2", "3"]
 
 
 @pytest.mark.parametrize(

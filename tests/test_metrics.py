@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from cleanslide.counts.curve import count_curves
-from cleanslide.metrics.bootstrap import case_weights
-from cleanslide.metrics.measures import measure
+from cleanslide.artifact.counts.evaluation import count_curves
+from cleanslide.artifact.metrics import measure
+from cleanslide.results.bootstrap import case_weights
 from makers import slide_counts
 
 

@@ -8,17 +8,15 @@ from PIL import Image
 from scipy import spatial, stats
 
 import cleanslide
-from cleanslide.boards.questions import beside_published, questions
-from cleanslide.counts.records import RegionCounts
+from cleanslide.artifact.compare import beside_published, judge_in, questions
+from cleanslide.artifact.counts.records import RegionCounts
+from cleanslide.artifact.criteria.arm import ArmResults
+from cleanslide.artifact.criteria.verdict import judge
+from cleanslide.artifact.metrics import measure
+from cleanslide.artifact.pools.boxes import cells_of
 from cleanslide.errors import BadInput, Problems
-from cleanslide.metrics.files import read_results
-from cleanslide.metrics.measures import measure
-from cleanslide.pools.boxes import cells_of
-from cleanslide.runs.arms import entrant_lineup, study_lineup
-from cleanslide.verdicts.arm import ArmResults
-from cleanslide.verdicts.comparing import judge_in
-from cleanslide.verdicts.tasks import read_study
-from cleanslide.verdicts.verdict import judge
+from cleanslide.results.files import read_results
+from cleanslide.results.study import read_study
 from makers import ROOT, cli, result_of, slide_counts
 
 PAPER = read_study("paper")

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import cleanslide
+from cleanslide.artifact.pools.ink_list import read_ink_list
+from cleanslide.artifact.pools.patch_stats import MAX_INK_SHARE, reduced
+from cleanslide.artifact.pools.pool import subsampled
+from cleanslide.artifact.protocol import PAPER_POOLS
+from cleanslide.data.datasets.listing import read_listing
+from cleanslide.data.tissue.colour import marker_ink
 from cleanslide.errors import BadInput, Problems
-from cleanslide.pools.ink_list import read_ink_list
-from cleanslide.pools.looks import MAX_INK_SHARE, reduced
-from cleanslide.pools.pool import subsampled
-from cleanslide.protocol import PAPER_POOLS
-from cleanslide.slides.listing import read_listing
-from cleanslide.tissue.colour import marker_ink
 from makers import HEIGHT, WIDTH, dataset_at, write_detector
 
 FITS = """

@@ -9,15 +9,14 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 from skimage import measure, morphology, segmentation
 
+from cleanslide.data.datasets.card import Card
+from cleanslide.data.phantom.lymph import _as_xml
+from cleanslide.data.slides.slide import Slide
+from cleanslide.data.tissue.colour import brightness_mask
 from cleanslide.errors import BadInput
-from cleanslide.patches.classes import candidates
-from cleanslide.patches.lesions import Lesions, read_lesions
-from cleanslide.patches.macenko import CUSTOMARY, normalised, stains_of
-from cleanslide.patches.sampling import spread
-from cleanslide.phantom.lymph import _as_xml
-from cleanslide.slides.card import Card
-from cleanslide.slides.slide import Slide
-from cleanslide.tissue.brightness import brightness_mask
+from cleanslide.tumor.patches.classes import Lesions, candidates, read_lesions
+from cleanslide.tumor.patches.macenko import CUSTOMARY, normalised, stains_of
+from cleanslide.tumor.patches.sampling import spread
 from nodes import as_sets, box_by_box
 
 SIZE = 97_792, 221_184

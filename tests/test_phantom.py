@@ -5,12 +5,12 @@ import numpy as np
 import openslide
 import pytest
 
+from cleanslide.data.annotations.masks import read_mask
+from cleanslide.data.datasets.listing import read_listing
+from cleanslide.data.phantom.recipes import SectionRecipe, draw_slide, read_recipes
 from cleanslide.errors import Problems
-from cleanslide.phantom.cohort import Recipe, draw_slide, read_recipes
-from cleanslide.slides.listing import read_listing
-from cleanslide.slides.masks import read_mask
 
-CLEAN = Recipe("a", "breast", (), seed=0, width_px=2048, height_px=2048)
+CLEAN = SectionRecipe("a", "breast", (), seed=0, width_px=2048, height_px=2048)
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,12 @@ import pytest
 from PIL import Image
 
 import cleanslide
-from cleanslide.pools.boxes import pool_patches, scoring_windows
-from cleanslide.pools.layout import Layout
-from cleanslide.pools.looks import reduced
-from cleanslide.pools.pool import Picking, build_pool
-from cleanslide.protocol import PoolRule
-from cleanslide.tissue.density import clear_share
+from cleanslide.artifact.pools.boxes import pool_patches, scoring_windows
+from cleanslide.artifact.pools.layout import Layout
+from cleanslide.artifact.pools.patch_stats import reduced
+from cleanslide.artifact.pools.pool import PoolSpec, build_pool
+from cleanslide.artifact.protocol import PoolRule
+from cleanslide.data.tissue.colour import clear_share
 from makers import DARKNESS, HEIGHT, WIDTH, dataset_at, write_detector
 
 
@@ -40,7 +40,7 @@ def test_balancing_weighs_a_patch_by_its_slides_count():
         return SimpleNamespace(slide=SimpleNamespace(identity=name), patches=lambda _: ((0, 0),) * count)
 
     pool = build_pool(
-        Picking(PoolRule(tissue="entropy", balance=0.5)), [layout("a", 4), layout("b", 16), layout("c", 0)]
+        PoolSpec(PoolRule(tissue="entropy", balance=0.5)), [layout("a", 4), layout("b", 16), layout("c", 0)]
     )
     assert [share.weight for share in pool.shares] == pytest.approx([20 / 6 / 2, 20 / 6 / 4])
 

@@ -6,8 +6,8 @@ import pytest
 import tifffile
 from PIL import Image
 
+from cleanslide.data.slides.slide import describe_slide
 from cleanslide.errors import BadInput
-from cleanslide.slides.slide import describe_slide
 from makers import pixels_of, tissue_pixels, write_pyramid
 
 PIXELS = tissue_pixels(0, 1500, 1300)

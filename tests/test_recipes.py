@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from cleanslide.containers.recipe import recipe_for
 from cleanslide.errors import BadInput
+from cleanslide.runtime.containers.recipe import recipe_for
 from makers import ROOT
 
 HEADER = "Bootstrap: docker\nFrom: python:3.11\n"

@@ -7,11 +7,11 @@ from PIL import Image
 from shapely import box
 
 import cleanslide
+from cleanslide.data.annotations.truth import read_truth
+from cleanslide.data.datasets.card import Card
+from cleanslide.data.slides.slide import describe_slide
+from cleanslide.data.tissue.masks import find_tissue
 from cleanslide.errors import BadInput
-from cleanslide.slides.card import Card
-from cleanslide.slides.slide import describe_slide
-from cleanslide.slides.truth import read_truth
-from cleanslide.tissue.survey import survey_slide
 from makers import DARKNESS, HEIGHT, WIDTH, pixels_of, tissue_pixels, write_detector, write_pyramid
 from scanners import corners, write_aperio, write_asap, write_leica, write_qupath
 
@@ -27,8 +27,8 @@ def bounded(tmp_path):
 def test_tissue_is_sought_within_the_scan_bounds(bounded, tmp_path, cache):
     pixels = pixels_of(bounded, cache)
     assert (pixels.slide.levels[0], pixels.slide.bounds) == (GLASS, (*CORNER, WIDTH, HEIGHT))
-    found = survey_slide(pixels)
-    alone = survey_slide(pixels_of(write_pyramid(tmp_path / "a.tif", tissue_pixels(0), 1), cache))
+    found = find_tissue(pixels)
+    alone = find_tissue(pixels_of(write_pyramid(tmp_path / "a.tif", tissue_pixels(0), 1), cache))
     for name in ("saturated", "saturated_or_dark", "entropy"):
         assert np.array_equal(getattr(found, name)[WITHIN], getattr(alone, name))
         assert getattr(found, name).sum() == getattr(alone, name).sum() > 0
@@ -93,7 +93,7 @@ def test_missing_tiles_are_background_and_no_tissue(tmp_path, cache):
     tifffile.imwrite(tmp_path / "a.tif", tiles, shape=pixels.shape, dtype=np.uint8, tile=(256, 256), compression="lzw")
     slide = pixels_of(tmp_path / "a.tif", cache, mpp=1)
     assert (slide.square((1024, 0), 1024) == 255).all()
-    survey = survey_slide(slide)
+    survey = find_tissue(slide)
     assert survey.entropy[:100, 40:120].all()
     assert not (survey.entropy | survey.saturated_or_dark)[:, 135:].any()
 

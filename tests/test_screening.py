@@ -15,12 +15,12 @@ from scipy.ndimage import gaussian_filter
 
 import cleanslide
 from cleanslide.cache.store import Cache
+from cleanslide.data.annotations.truth import read_truth
+from cleanslide.data.datasets.card import Card
+from cleanslide.data.slides.slide import Slide
 from cleanslide.errors import BadInput
-from cleanslide.screening.geojson import geojson_of
-from cleanslide.screening.pickles import is_pickle
-from cleanslide.slides.card import Card
-from cleanslide.slides.slide import Slide
-from cleanslide.slides.truth import read_truth
+from cleanslide.tools.qc.fit import is_pickle
+from cleanslide.tools.qc.flags import geojson_of
 from makers import ROOT, cli, tissue_pixels, write_detector, write_pyramid
 
 MODEL_1 = ROOT / "tests/fixtures/model-v1"  # As first released. Never rewrite it.

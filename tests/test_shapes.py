@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from shapely import box
 
+from cleanslide.data.annotations.outlines import read_outlines
+from cleanslide.data.annotations.truth import read_truth
+from cleanslide.data.datasets.card import AIRAQC_COLOURS, Card
+from cleanslide.data.slides.grid import cells_under
+from cleanslide.data.slides.slide import Slide
 from cleanslide.errors import BadInput
-from cleanslide.slides.card import AIRAQC_COLOURS, Card
-from cleanslide.slides.outlines import read_outlines
-from cleanslide.slides.raster import cells_under
-from cleanslide.slides.slide import Slide
-from cleanslide.slides.truth import read_truth
 from scanners import corners, write_asap, write_qupath
 
 

@@ -5,7 +5,7 @@ from selenium.webdriver.support.ui import Select
 
 import cleanslide
 from browser import texts
-from cleanslide.metrics.files import read_results
+from cleanslide.results.files import read_results
 from makers import DARKNESS, write_detector
 from many_results import scored, stored
 

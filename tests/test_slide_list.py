@@ -1,7 +1,7 @@
 import pytest
 
+from cleanslide.data.datasets.slide_list import read_slide_list
 from cleanslide.errors import BadInput, Problems
-from cleanslide.slides.slide_list import read_slide_list
 
 
 def read(tmp_path, text, encoding="utf-8"):

@@ -9,8 +9,8 @@ from collections import Counter
 import pytest
 
 import cleanslide
-from cleanslide.runs.job import Job
-from cleanslide.runs.site import resources
+from cleanslide.execution.slurm.job import Job
+from cleanslide.execution.slurm.site import resources
 from makers import DARKNESS, ROOT, cli, command, numbers, wait_until, write_detector
 
 SMALL = {"executor": "slurm", "cpus": 1, "memory": "1G", "workers": None}

@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 
 import cleanslide
-from cleanslide.verdicts.comparing import judge_in
-from cleanslide.verdicts.study import Design, Study
+from cleanslide.artifact.compare import judge_in
+from cleanslide.artifact.study import ArtifactStudy
+from cleanslide.results.run import Study
 from makers import result_of
 from simulation import confirmations
 
@@ -54,7 +55,7 @@ def test_in_simulation_seeds_are_seldom_confirmed_and_a_sixfold_drop_mostly_is(f
 def judged(criteria, comparisons, *results):
     arms = {name: {"detector": "d", "pool": "entropy"} for name in ("old", "new")}
     pairs = [{"baseline": "old", "candidate": "new"} | each for each in comparisons]
-    design = Design(dataset="d", seeds=[42, 7], arms=arms, criteria=criteria, comparisons=pairs)
+    design = ArtifactStudy(dataset="d", seeds=[42, 7], arms=arms, criteria=criteria, comparisons=pairs)
     return judge_in(Study(design, Path(), None), design.comparisons[0], results)
 
 

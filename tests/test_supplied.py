@@ -5,8 +5,8 @@ from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 import cleanslide
+from cleanslide.artifact.pools.layout import Layout
 from cleanslide.cache.store import Cache
-from cleanslide.pools.layout import Layout
 from makers import BLOT, DARKNESS, HEIGHT, WIDTH, dataset_at, write_detector
 from test_threshold import protocol_flags
 

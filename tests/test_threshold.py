@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from cleanslide.counts.ranked import Ranked
-from cleanslide.maps.scoring import stitch
-from cleanslide.maps.threshold import flags
+from cleanslide.artifact.counts.sorted_values import SortedValues
+from cleanslide.artifact.maps.scoring import stitch
+from cleanslide.artifact.maps.threshold import flags
 
 
 def otsu(values):
@@ -48,7 +48,7 @@ def random_fold(seed, slides):
 
 
 def our_flags(maps, regions, folder):
-    ranked = Ranked(folder)
+    ranked = SortedValues(folder)
     for scores, region in zip(maps, regions, strict=True):
         ranked.add(scores[region])
     return [flags(scores, region, *ranked.percentiles([65, 75])) for scores, region in zip(maps, regions, strict=True)]
@@ -81,8 +81,8 @@ def test_ranks_over_slides_in_memory_and_on_disk_are_exact(tmp_path_factory, see
     runs = [
         np.float32(rng.integers(distinct, size=size) * rng.integers(1, 4)) for size in [1, *rng.integers(0, 2000, 5)]
     ]
-    ranked = Ranked(tmp_path_factory.mktemp("ranks"))
-    with mock.patch("cleanslide.counts.ranked.MAX_IN_MEMORY", 2000):
+    ranked = SortedValues(tmp_path_factory.mktemp("ranks"))
+    with mock.patch("cleanslide.artifact.counts.sorted_values.MAX_IN_MEMORY", 2000):
         for run in runs:
             ranked.add(run.copy())
     every = np.sort(np.concatenate(runs))

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from cleanslide.artifact.pools.boxes import scoring_windows
+from cleanslide.data.tissue.colour import saturation_masks, teal_ink
+from cleanslide.data.tissue.entropy import entropy_mask, entropy_size
+from cleanslide.data.tissue.local_entropy import textured
+from cleanslide.data.tissue.masks import find_tissue
 from cleanslide.errors import BadInput
-from cleanslide.pools.boxes import scoring_windows
-from cleanslide.tissue.colour import saturation_masks, teal_ink
-from cleanslide.tissue.entropy import entropy_mask, entropy_size
-from cleanslide.tissue.survey import survey_slide
-from cleanslide.tissue.texture import textured
 from makers import pixels_of, tissue_pixels, write_pyramid
 from test_masks import slide_of
 
@@ -62,7 +62,7 @@ def test_the_entropy_scale_depends_on_the_slide_alone():
 def test_bare_glass_has_no_tissue(tmp_path, cache, noise):
     glass = np.random.default_rng(0).normal(240, noise, (300, 300, 3)).clip(0, 255).astype(np.uint8)
     Image.fromarray(cv2.resize(glass, (1200, 1200))).save(tmp_path / "a.png")
-    survey = survey_slide(pixels_of(tmp_path / "a.png", cache, mpp=1))
+    survey = find_tissue(pixels_of(tmp_path / "a.png", cache, mpp=1))
     assert not (survey.saturated | survey.saturated_or_dark | survey.entropy | survey.teal).any()
 
 
@@ -70,22 +70,22 @@ def test_a_small_biopsy_on_a_large_slide_is_found_and_the_glass_is_not(tmp_path,
     pixels = np.random.default_rng(0).normal(240, 2, (1800, 1800, 3)).astype(np.uint8)
     pixels[900:940, 900:950] = tissue_pixels(0)[:40, 200:250]
     Image.fromarray(pixels).save(tmp_path / "a.png")
-    survey = survey_slide(pixels_of(tmp_path / "a.png", cache, mpp=16))
+    survey = find_tissue(pixels_of(tmp_path / "a.png", cache, mpp=16))
     assert survey.saturated_or_dark.sum() == pytest.approx(80 * 100, rel=0.15)
     assert survey.entropy.sum() < 2 * 80 * 100
 
 
 def test_real_glass_has_no_tissue_and_entropy_keeps_more_real_fat(samples, cache):
     for path in (samples / "tissue/glass").iterdir():
-        assert scoring_windows(survey_slide(pixels_of(path, cache, mpp=1)).saturated_or_dark) == []
-    surveys = [survey_slide(pixels_of(path, cache, mpp=0.5)) for path in (samples / "tissue/fat").iterdir()]
+        assert scoring_windows(find_tissue(pixels_of(path, cache, mpp=1)).saturated_or_dark) == []
+    surveys = [find_tissue(pixels_of(path, cache, mpp=0.5)) for path in (samples / "tissue/fat").iterdir()]
     assert all(survey.entropy.mean() > 0.5 > survey.saturated.mean() for survey in surveys)
 
 
 def test_a_tiled_greyscale_slide_is_refused(tmp_path, cache):
     path = write_pyramid(tmp_path / "a.tiff", tissue_pixels(0, 600, 600)[..., 1], 1.0)
     with pytest.raises(BadInput, match="greyscale"):
-        survey_slide(pixels_of(path, cache))
+        find_tissue(pixels_of(path, cache))
 
 
 @given(st.integers(1, 60), st.integers(1, 60), st.sampled_from([1, 3, 256]), st.integers(0, 99))

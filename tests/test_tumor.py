@@ -12,16 +12,16 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import scale
 
 import cleanslide
+from cleanslide.data.datasets.listing import find_listing
+from cleanslide.data.phantom.lymph import _as_xml
 from cleanslide.errors import BadInput, Problems
-from cleanslide.metrics import roc
-from cleanslide.metrics.tumor_measures import at_or_above, curve_thresholds, youden_threshold
-from cleanslide.patches.roster import members_of
-from cleanslide.phantom.lymph import _as_xml
-from cleanslide.runs.options import Options, workshop
-from cleanslide.runs.tumor.stock import open_stock
-from cleanslide.slides.listing import find_listing
-from cleanslide.tumor_protocol import SPLITS, Patching
-from cleanslide.verdicts.tasks import read_any_study
+from cleanslide.execution.context import Options, run_context
+from cleanslide.results import roc
+from cleanslide.results.roc import at_or_above
+from cleanslide.results.study import read_study
+from cleanslide.tumor.metrics import curve_thresholds, youden_threshold
+from cleanslide.tumor.patches.splits import split_slides
+from cleanslide.tumor.protocol import SPLITS, Patching
 from makers import ROOT, cli, write_detector
 from nodes import REDNESS
 
@@ -44,13 +44,13 @@ def classifier(folder, code=REDNESS, manifest=""):
 
 
 def stock_of(study):
-    study = read_any_study(study)
-    with workshop(Options()) as shop:
-        return open_stock(find_listing(study.design.dataset, study.folder, shop.cache, Problems()), study, shop)
+    study = read_study(study)
+    with run_context(Options()) as context:
+        return open_stock(find_listing(study.design.dataset, study.folder, context.cache, Problems()), study, context)
 
 
-def patches_of(lots):
-    return np.stack([lot.pixels.read(row) for lot in lots for row in range(lot.count)])
+def patches_of(sets):
+    return np.stack([patch_set.pixels.read(row) for patch_set in sets for row in range(patch_set.count)])
 
 
 @pytest.fixture
@@ -81,16 +81,16 @@ def test_the_counted_curve_and_youdens_threshold_agree_with_scikit_learn(seed, p
 
 def test_a_classifier_is_taught_no_test_patch_and_its_figures_follow_from_what_it_returned(run, nodes, tmp_path):
     (result,) = run(classifier(tmp_path / "spy", SPY), params={"log": str(tmp_path)}, experiments=[4]).results
-    stock, taught, scored = stock_of(nodes), np.load(tmp_path / "fit.npz"), np.load(tmp_path / "scored.npy")
-    lots = {split: stock.lots(split, 4) for split in SPLITS}
+    dataset, taught, scored = stock_of(nodes), np.load(tmp_path / "fit.npz"), np.load(tmp_path / "scored.npy")
+    sets = {split: dataset.sets(split, 4) for split in SPLITS}
     known = {
-        patch.tobytes(): (split, lot.slide, int(lot.kind > 0))
+        patch.tobytes(): (split, patch_set.slide, int(patch_set.kind > 0))
         for split in SPLITS
-        for lot in lots[split]
-        for patch in patches_of([lot])
+        for patch_set in sets[split]
+        for patch in patches_of([patch_set])
     }
     assert Counter(split for split, *_ in known.values()) == {"train": 210, "validation": 90, "test": 120}
-    slides = {split: {lot.slide for lot in lots[split]} for split in SPLITS}
+    slides = {split: {patch_set.slide for patch_set in sets[split]} for split in SPLITS}
     assert (sorted(map(len, slides.values())), len(set.union(*slides.values()))) == ([2, 4, 6], 12)
     assert [known[each.tobytes()][::2] for each in taught["train"]] == [("train", y) for y in taught["labels"]]
     assert {known[each.tobytes()][0] for each in taught["validation"]} == {"validation"}
@@ -114,20 +114,20 @@ def test_stored_patches_are_the_slides_own_pixels_when_not_normalised(own_nodes)
     import openslide
 
     (own_nodes / "study.toml").write_text((own_nodes / "study.toml").read_text() + "normalise = false\n")
-    for lot in stock_of(own_nodes).lots("test", 1):
-        corner = np.load(lot.entry.path / f"{lot.kind}.corners.npy")[lot.count - 1].tolist()
-        region = openslide.OpenSlide(own_nodes / f"{lot.slide}.tiff").read_region(corner, 0, (64, 64))
-        assert np.array_equal(lot.pixels.read(lot.count - 1), np.asarray(region)[..., :3])
+    for patch_set in stock_of(own_nodes).sets("test", 1):
+        corner = np.load(patch_set.entry.path / f"{patch_set.kind}.corners.npy")[patch_set.count - 1].tolist()
+        region = openslide.OpenSlide(own_nodes / f"{patch_set.slide}.tiff").read_region(corner, 0, (64, 64))
+        assert np.array_equal(patch_set.pixels.read(patch_set.count - 1), np.asarray(region)[..., :3])
 
 
-def members(folder, text, **patching):
+def slides(folder, text, **patching):
     (folder / "slides.csv").write_text(text)
-    return members_of(find_listing(folder, folder, None, Problems()), Patching(**patching))
+    return split_slides(find_listing(folder, folder, None, Problems()), Patching(**patching))
 
 
 def test_splits_are_drawn_by_case_whatever_the_order_and_spelling(tmp_path):
     rows = [f"s{n}.tif;{'NORMAL' if n % 4 < 2 else f's{n}.xml'};P{n // 2}" for n in range(40)]
-    drawn = members(tmp_path, "\n".join(["Slide;Annotation;Case", *rows]))
+    drawn = slides(tmp_path, "\n".join(["Slide;Annotation;Case", *rows]))
     assert Counter((each.split, bool(each.annotation)) for each in drawn) == {
         (split, tumor): count for split, count in zip(SPLITS, (10, 4, 6), strict=True) for tumor in (False, True)
     }
@@ -135,7 +135,7 @@ def test_splits_are_drawn_by_case_whatever_the_order_and_spelling(tmp_path):
     spelt = {"train": " Training", "validation": "VAL", "test": "Test"}
     given = [f"{each.row.slide.name},{each.annotation or 'clean'},{spelt[each.split]}" for each in drawn]
     for text in (["slide;annotation;case", *rows[::-1]], ["slide,annotation,Split", *given]):
-        assert [each.split for each in members(tmp_path, "\n".join(text))] == [each.split for each in drawn]
+        assert [each.split for each in slides(tmp_path, "\n".join(text))] == [each.split for each in drawn]
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_leaks_and_bad_lists_are_refused(run, own_nodes, old, new, cause):
 def test_a_slide_that_is_not_wholly_outlined_gives_no_normal_patch(own_nodes):
     text = (own_nodes / "slides.csv").read_text().replace("split\n", "split,exhaustive\n")
     (own_nodes / "slides.csv").write_text(text.replace("n09.xml,test", "n09.xml,test,No"))
-    kinds = {(lot.slide, lot.kind): lot.count for lot in stock_of(own_nodes).lots("test", 1)}
+    kinds = {(patch_set.slide, patch_set.kind): patch_set.count for patch_set in stock_of(own_nodes).sets("test", 1)}
     assert (("n09", 1) in kinds, kinds["n09", 3], kinds["n11", 1]) == (False, 20, 40)
 
 
@@ -273,16 +273,16 @@ def test_with_no_signal_a_split_by_slide_finds_none_and_a_split_by_patch_does(tm
     )
     (result,) = cleanslide.run(tmp_path, out=tmp_path / "out", experiments=[3], overlays=False).results
     committed = cleanslide.read_result(ROOT / "leaderboards/tumor-phantom/results/probe-exp3.seed42.json")
-    assert result.makings[:2] == committed.makings[:2]
+    assert result.fingerprint[:2] == committed.fingerprint[:2]
     assert result.metrics.auroc.value == pytest.approx(committed.metrics.auroc.value, abs=0.02)
     assert result.metrics.auroc.low < 0.5 < result.metrics.auroc.high
 
-    stock = stock_of(tmp_path)
-    lots = [lot for split in SPLITS for lot in stock.lots(split, 3)]
-    patches, counts = patches_of(lots).astype(np.float32), [lot.count for lot in lots]
+    dataset = stock_of(tmp_path)
+    sets = [patch_set for split in SPLITS for patch_set in dataset.sets(split, 3)]
+    patches, counts = patches_of(sets).astype(np.float32), [patch_set.count for patch_set in sets]
     looks = [patches.mean((1, 2)), patches.std((1, 2)), np.abs(np.diff(patches, axis=1)).mean((1, 2))]
-    features, labels = scale(np.hstack(looks).astype(float)), np.repeat([lot.kind for lot in lots], counts)
-    by_slide = np.repeat([lot in stock.lots("test", 3) for lot in lots], counts)
+    features, labels = scale(np.hstack(looks).astype(float)), np.repeat([patch_set.kind for patch_set in sets], counts)
+    by_slide = np.repeat([patch_set in dataset.sets("test", 3) for patch_set in sets], counts)
 
     def auroc(held_out):
         model = KNeighborsClassifier(10).fit(features[~held_out], labels[~held_out])

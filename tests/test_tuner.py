@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import cleanslide
-from cleanslide.detection.worker.tuner import TOLERANCE, Tuner, disagreement
+from cleanslide.runtime.worker.tuner import TOLERANCE, Tuner, disagreement
 from makers import write_detector
 
 # Its scores are the input's red, beside an offset that passes through the tuned block too.

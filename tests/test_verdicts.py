@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 import cleanslide
-from cleanslide.metrics.files import write_result
 from makers import cli, result_of
 
 BASE = [1000, 1200, 800, 1000]

@@ -5,9 +5,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cleanslide.detection.detector import find_submission, settle
-from cleanslide.detection.placement import Placement
 from cleanslide.errors import BadInput, WeightsUnavailable
+from cleanslide.runtime.detector import load_detector
+from cleanslide.runtime.manifest import find_submission
+from cleanslide.runtime.placement import Placement
 from makers import DARKNESS, write_detector
 
 
@@ -22,7 +23,7 @@ def server(tmp_path):
 
 def settled(tmp_path, cache, weights, **overrides):
     folder = write_detector(tmp_path / "d", DARKNESS, f"weights.w = {{ {weights} }}")
-    return settle(find_submission(folder, overrides), Placement(cache), cache)
+    return load_detector(find_submission(folder, overrides), Placement(cache), cache)
 
 
 def test_a_url_is_fetched_once_and_checked(tmp_path, cache, server):

@@ -1,3 +1,3 @@
-from cleanslide.cli.commands import main
+from cleanslide.cli.app import main
 
 main()

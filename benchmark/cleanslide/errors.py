@@ -1,7 +1,10 @@
-"""What can go wrong, as the caller sees it."""
+"""The errors that callers see, and helpers for their messages."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class BadInput(Exception):
@@ -16,7 +19,7 @@ class BadInput(Exception):
 
 
 class BadManifest(BadInput):
-    """The fault is in a detector's own files."""
+    """A detector's own files are at fault."""
 
 
 class WeightsUnavailable(BadInput):
@@ -28,23 +31,23 @@ class DetectorFailed(Exception):
 
 
 class WrongShape(DetectorFailed):
-    """Its answer had a shape that the contract does not allow."""
+    """A detector returned a shape that the contract does not allow."""
 
 
 class NotFinite(DetectorFailed):
-    """Its answer held NaN or infinity."""
+    """A detector returned NaN or infinity."""
 
 
 class TaskFailed(Exception):
-    """The harness's own work stopped, as when the disk is full."""
+    """The harness could not finish its own work, for example because the disk is full."""
 
 
-def some(names: Sequence[str], shown: int = 8) -> str:
+def shorten_list(names: Sequence[str], shown: int = 8) -> str:
     return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
 
 
 class Problems:
-    """Gathers bad input from many checks, so that the caller hears of all of it at once."""
+    """Collects bad input from many checks, so that the caller learns of all of it at once."""
 
     def __init__(self) -> None:
         self.found: list[str] = []
@@ -62,3 +65,25 @@ class Problems:
     def raise_any(self) -> None:
         if self.found:
             raise BadInput(*dict.fromkeys(self.found))
+
+
+def log_tail(path: Path) -> str:
+    with path.open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
+        lines = log.read().decode(errors="replace").splitlines()[-_LOG_LINES:]
+    # The reader's terminal would obey escape sequences, so they are removed.
+    text = "".join("\n  | " + re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", line) for line in lines)
+    return f"The end of its log:{text}" if text else "Its log is empty."
+
+
+class MissingExtra(BadInput):
+    """A library from one of cleanslide's optional extras is not installed."""
+
+    @classmethod
+    def of(cls, needed_by: object, library: str, extra: str) -> "MissingExtra":
+        return cls(
+            f'{needed_by}: needs {library}, which is not installed. In your clone, run: pip install ".[{extra}]"'
+        )
+
+
+_LOG_BYTES, _LOG_LINES = 4000, 20

@@ -1,11 +1,12 @@
-"""Where a user's TOML or JSON file enters: read, validated, and its faults put in short words."""
+"""Reads and validates users' TOML and JSON files, and reports their faults in short messages."""
 
+import json
 import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
@@ -14,7 +15,7 @@ from cleanslide.errors import BadInput
 Name = Annotated[str, StringConstraints(min_length=1, max_length=120)]
 
 
-class Strict(BaseModel):
+class StrictModel(BaseModel):
     """Refuses unknown keys, since a misspelt setting would otherwise run with its default."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
@@ -24,7 +25,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 @contextmanager
-def blaming(source: Path | str) -> Iterator[None]:
+def as_bad_input(source: Path | str) -> Iterator[None]:
     """Turns a failure to read or validate into bad input that names its source."""
     try:
         yield
@@ -46,13 +47,13 @@ def _wording(message: str) -> str:
     return message.removeprefix("Value error, ").replace("Extra inputs are not permitted", "unknown key") + "."
 
 
-def home_expanded(name: str | Path) -> Path:
-    """`Path.expanduser` would raise for a file named `~old.png`."""
+def expand_home(name: str | Path) -> Path:
+    """Expands `~`. Unlike `Path.expanduser`, it does not raise for a file named `~old.png`."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """As `os.walk`, without what is hidden, and through links, but into each folder once."""
+    """Works like `os.walk`, but skips hidden files, follows links, and enters each folder only once."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         again = (real := os.path.realpath(parent)) in seen
@@ -63,16 +64,23 @@ def walk(folder: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
 
 
 def check_size(path: Path, limit_bytes: int, kind: str) -> None:
-    with blaming(path):
+    with as_bad_input(path):
         if path.stat().st_size > limit_bytes:
             raise BadInput(f"{path}: larger than {limit_bytes // 10**6} MB, the limit for {kind}.")
 
 
 def read_text(path: Path) -> str:
-    with blaming(path):
+    with as_bad_input(path):
         return path.read_text(encoding="utf-8-sig")
 
 
 def read_toml(path: Path, model: type[Model]) -> Model:
-    with blaming(path):
+    with as_bad_input(path):
         return model.model_validate(tomllib.loads(read_text(path)))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}: not valid JSON: {error}.") from None

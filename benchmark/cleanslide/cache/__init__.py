@@ -1,1 +1,1 @@
-"""The content-addressed cache, which every stage uses and which is also how a run resumes."""
+"""The content-addressed cache. Every stage stores its output here, which is also how a run resumes."""

@@ -1,4 +1,4 @@
-"""What the cache holds, and its removal."""
+"""Reports what the cache holds, and removes what is no longer used."""
 
 import os
 import re
@@ -9,8 +9,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanslide.cache.store import DOWNLOADS, MARKER, Cache
+from cleanslide.cache.store import DOWNLOADS, Cache
 from cleanslide.errors import BadInput, TaskFailed
+from cleanslide.outputs import OutputFolder
 
 UNUSED_DAYS = 30
 
@@ -21,19 +22,17 @@ PARTS = {
     "images": ("Container images", ["images"]),
     "phantom": ("Generated slides", ["phantom"]),
     "decoded": ("Plain images, decoded", ["decoded"]),
-    "tissue": ("Truth, tissue and patches", ["slides", "truth", "tissue", "layout", "patches", "clear-space"]),
+    "tissue": ("Truth, tissue and patches", ["truth", "tissue", "layout", "patches"]),
     "tiles": ("Encoders' outputs", ["tiles"]),
-    "models": ("Fitted models, and checkpoints", ["models", "checkpoints"]),
+    "models": ("Fitted models and checkpoints", ["models", "checkpoints"]),
     "maps": ("Score maps", ["maps", "supplied", "traces"]),
     "counts": ("Counts and overlays", ["counts", "overlays"]),
-    "other": (
-        "Digests, kernels and logs",
-        ["digests", "kernels", "code", "abilities", "sizes", "slurm", "verifying", "."],
-    ),
+    "dependencies": ("What detectors read and wrote", ["dependencies"]),
+    "other": ("Digests, kernels and logs", []),  # Every folder that is not named above.
 }
 _NEED_THE_NETWORK = (DOWNLOADS, "extracted", "weights", "images")
-# The cache may have been put in a folder that has a `models` or `images` of its user's.
-_OURS = re.compile(r"[0-9a-f]{64}(\.\w+)*|[0-9a-f]{32}-.+|cleanslide-[0-9a-f]{12}")
+# The cache may share its folder with a user's own `models` or `images`, so only these names count as entries.
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}(\.\w+)*|[0-9a-f]{32}-.+|cleanslide-[0-9a-f]{12}")
 _TEMPORARY = re.compile(r"temporary-\w{8}")
 
 
@@ -49,7 +48,7 @@ class PartUsage:
 @dataclass(frozen=True)
 class CacheUsage:
     path: Path
-    parts: list[PartUsage]  # As they were before any pruning.
+    parts: list[PartUsage]  # Measured before any pruning.
     free_bytes: int
     pruned: bool  # If not, `pruned_bytes` is what pruning would remove.
 
@@ -57,9 +56,9 @@ class CacheUsage:
 def cache_usage(
     *, prune: bool = False, older_than: float | None = None, parts: Sequence[str] = (), cache: str | Path | None = None
 ) -> CacheUsage:
-    """Pruning takes what a killed run left, and what no run has used for `older_than` days: 30, or 0 for named parts.
+    """Pruning removes what killed runs left, and what no run has used for `older_than` days.
 
-    What needs the network to come back goes only if its part is named.
+    The default is 30 days, or 0 for named parts. Parts that need the network to come back are removed only if named.
     """
     if unknown := set(parts) - PARTS.keys():
         raise BadInput(f"--part {min(unknown)}: unknown. The parts are {', '.join(PARTS)}.")
@@ -73,11 +72,11 @@ def cache_usage(
                 held.enter_context(store.in_use(alone=True))
         except BlockingIOError:
             raise TaskFailed(f"{store.root}: a run is using it, so nothing was removed. Try again later.") from None
-        for part, (holds, stages) in PARTS.items():
+        for part, (holds, folders) in PARTS.items():
             chosen = part in parts if parts else part not in _NEED_THE_NETWORK
             entries = size = pruned = 0
-            for item in (item for stage in stages for item in _items(store.root, stage)):
-                taken, used = _weigh(item)
+            for item in _items(store.root, folders):
+                taken, used = _size_and_date(item)
                 entries, size = entries + (item.suffix != ".lock"), size + taken
                 left_behind = part != DOWNLOADS and (item.suffix == ".partial" or item.parent == store.root)
                 if (left_behind and (chosen or not parts)) or (chosen and time.time() - used >= days * 86_400):
@@ -89,24 +88,29 @@ def cache_usage(
     return CacheUsage(store.root, usage, shutil.disk_usage(store.root).free, prune)
 
 
-def _items(root: Path, stage: str) -> Iterator[Path]:
-    for item in sorted((root / stage).glob("*")):
-        if stage == DOWNLOADS:
-            names = set((item / MARKER).read_text().splitlines()) if (item / MARKER).exists() else set()
-            # Only what is in the folder counts, whatever the list says.
+def _items(root: Path, folders: Sequence[str]) -> Iterator[Path]:
+    if not folders:
+        named = {name for _, names in PARTS.values() for name in names}
+        folders = [path.name for path in sorted(root.iterdir()) if path.is_dir() and path.name not in named]
+        yield from (root / name for name in folders if _TEMPORARY.fullmatch(name))
+    for item in (
+        item for name in folders if not _TEMPORARY.fullmatch(name) for item in sorted((root / name).glob("*"))
+    ):
+        if item.parent.name == DOWNLOADS:
+            names = OutputFolder(item).recorded
             yield from (path for path in sorted(item.rglob("*")) if str(path.relative_to(item)) in names)
-        elif (_TEMPORARY if stage == "." else _OURS).fullmatch(item.name):
+        elif _ENTRY_NAME.fullmatch(item.name):
             yield item
 
 
-def _weigh(item: Path) -> tuple[int, float]:
-    """Its bytes, and when it or a part of it was last made or used. Links to adopted files are not followed."""
+def _size_and_date(item: Path) -> tuple[int, float]:
+    """Returns an item's bytes, and when any of it was last used. Links to adopted files are not followed."""
     paths = [item, *(Path(parent, name) for parent, folders, files in os.walk(item) for name in folders + files)]
     size, used = 0, 0.0
     for path in paths:
         try:
             stat = path.lstat()
-        except FileNotFoundError:  # A run is at work.
+        except FileNotFoundError:  # A run has just removed it.
             continue
         size, used = size + stat.st_blocks * 512, max(used, stat.st_mtime)
     return size, used

@@ -1,1 +1,1 @@
-"""The command line. It only parses and prints: each command is one call of the Python API."""
+"""The command line. It only parses and prints, and each command is one call of the Python API."""

@@ -1,25 +1,28 @@
 """Shows reports in a terminal."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rich import box
+from rich import box, progress
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
 if TYPE_CHECKING:
     from cleanslide.cache.pruning import CacheUsage
-    from cleanslide.cohorts.auditing import Audit
-    from cleanslide.cohorts.inspection import Inspection
-    from cleanslide.gate.checking import Regression
-    from cleanslide.runs.forecast import Forecast
-    from cleanslide.runs.report import Report
-    from cleanslide.screening.applying import Applied
+    from cleanslide.execution.disk import Forecast
+    from cleanslide.reports.run_folder import Report
+    from cleanslide.results.gate import Regression
+    from cleanslide.tools.audit.report import Audit
+    from cleanslide.tools.inspect import Inspection
+    from cleanslide.tools.qc.apply import QualityReport
 
 _WORST = 20
-_WORDS = (
+
+
+_TEXT_COLUMNS = {
     "Arm",
     "Stage",
     "Slide",
@@ -31,15 +34,35 @@ _WORDS = (
     "Holds",
     "Question",
     "Outcome",
-    "Metric",
-    "By our stricter rule",
-    "Tied with",
-)
+}
+_TEXT_COLUMNS |= {"Metric", "By our stricter rule", "Tied with"}
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, float, int], None]]:
+    """In a terminal it shows bars. In a log it writes a line as each stage begins, and the bars at the end."""
+    console, shown = Console(stderr=True, markup=False, highlight=False), {}
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
+    bars = progress.Progress(progress.TextColumn("{task.description}"), *columns, console=console)
+
+    def update(stage: str, done: float, total: int) -> None:
+        if stage not in shown:
+            bars.start()
+            shown[stage] = bars.add_task(stage, total=total)
+            if not console.is_terminal:
+                console.print(f"{stage}: {total} to do")
+        bars.update(shown[stage], completed=done, total=total)
+
+    try:
+        yield update
+    finally:
+        if shown:
+            bars.stop()
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
     columns = (
-        Column(name, overflow="fold", justify="left" if name in _WORDS else "right", no_wrap=name == "Arm")
+        Column(name, overflow="fold", justify="left" if name in _TEXT_COLUMNS else "right", no_wrap=name == "Arm")
         for name in header
     )
     table = Table(*columns, title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
@@ -54,7 +77,7 @@ def _print_notes(notes: Iterable[str]) -> None:
 
 
 def print_report(report: "Report") -> None:
-    from cleanslide.boards.tables import headline, remarks
+    from cleanslide.reports.tables import headline, remarks
 
     for standings in report.standings:
         table = headline(standings, in_full=False)
@@ -74,7 +97,7 @@ def print_report(report: "Report") -> None:
 
 
 def print_regression(regression: "Regression") -> None:
-    # Lines rather than a grid: logs are narrow, and slides' names are long.
+    # This prints lines and not a grid, because logs are narrow and slides' names are long.
     rows = regression.table().rows
     widths = [max(len(row[column]) for row in rows) for column in range(3)] if rows else []
     for row, change in zip(rows, regression.changes, strict=True):
@@ -85,7 +108,7 @@ def print_regression(regression: "Regression") -> None:
     print(*regression.notes, regression.summary, sep="\n")
 
 
-def print_applied(applied: "Applied") -> None:
+def print_quality(applied: "QualityReport") -> None:
     scored = [each for each in applied.slides if each.flagged_share is not None]
     rows = [(each.name, f"{each.tissue_mm2:.2f}", f"{each.flagged_share:.1%}") for each in scored[:_WORST]]
     _print_table(("Slide", "Tissue, mm²", "Flagged"), rows, f"The worst of {len(scored)}" if scored[_WORST:] else None)

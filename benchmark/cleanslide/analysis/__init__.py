@@ -1,1 +1,0 @@
-"""Looks into a finished study: its figures, its fits' activations, and its adapters."""

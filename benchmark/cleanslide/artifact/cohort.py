@@ -1,0 +1,87 @@
+"""A cohort is a data set under a protocol, with each slide's layout and the cohort that its pools come from."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from cleanslide.artifact.pools.layout import Layout
+from cleanslide.artifact.protocol import ProtocolOptions
+from cleanslide.cache.digests import digest
+from cleanslide.cache.store import Cache
+from cleanslide.data.constants import TISSUE_METHODS, WINDOW_PX
+from cleanslide.data.datasets.dataset import Dataset, check_apart, open_dataset
+from cleanslide.data.datasets.listing import Listing
+from cleanslide.errors import Problems
+from cleanslide.execution.context import RunContext
+from cleanslide.execution.slides import generated, open_in_parallel
+from cleanslide.results.base import DatasetRecord, ProtocolRecord
+
+TEST_FOLD = "test"
+
+
+@dataclass(frozen=True)
+class Cohort:
+    listing: Listing
+    dataset: Dataset
+    protocol: ProtocolOptions
+    layouts: Mapping[str, Layout]
+    fit_on: "Cohort | None" = None
+
+    @classmethod
+    def of(cls, listing: Listing, dataset: Dataset, protocol: ProtocolOptions, cache: Cache) -> "Cohort":
+        protocol = protocol.model_copy(update={"level": listing.card.level or protocol.level})
+        return cls(listing, dataset, protocol, {slide.name: Layout.of(slide, cache) for slide in dataset.slides})
+
+    @property
+    def pooled(self) -> "Cohort":
+        """The cohort that the pools come from."""
+        return self.fit_on or self
+
+    def training(self, fold: str) -> list[Layout]:
+        return [layout for layout in self.pooled.layouts.values() if self.fit_on or layout.slide.fold != fold]
+
+    def held_out(self, fold: str) -> list[Layout]:
+        return [layout for layout in self.layouts.values() if layout.slide.fold == fold]
+
+    def testing(self, test: "Cohort", cache: Cache) -> "Cohort":
+        """Returns `test` as a single fold, which is scored by one fit on this cohort's whole pool."""
+        check_apart(self.dataset, test.dataset)
+        return replace(Cohort.of(test.listing, test.dataset.as_one_fold(TEST_FOLD), test.protocol, cache), fit_on=self)
+
+    @property
+    def dataset_record(self) -> DatasetRecord:
+        dataset, drawn_from = self.dataset, self.listing.card.drawn_from
+        return DatasetRecord(name=dataset.name, digest=dataset.digest, origin=dataset.origin, drawn_from=drawn_from)
+
+    @property
+    def protocol_record(self) -> ProtocolRecord:
+        described = self.protocol.describe({slide.name: slide.fold for slide in self.dataset.slides})
+        if self.fit_on:
+            described["fit_on"] = {"digest": self.fit_on.dataset.digest, "level": self.fit_on.protocol.level}
+        return ProtocolRecord(digest=digest(described), **described)
+
+    @property
+    def comparison_key(self) -> tuple[str, str]:
+        return self.dataset.digest, self.protocol_record.digest
+
+    def notes(self) -> Iterator[str]:
+        yield from self.dataset.notes
+        unscored = {name: layout for name, layout in self.layouts.items() if not layout.windows}
+        pale = [name for name, layout in unscored.items() if any(map(layout.patches, TISSUE_METHODS))]
+        if blank := [name for name in unscored if name not in pale]:
+            yield f"These slides have too little tissue, and are in no pool or metric: {', '.join(blank)}."
+        if pale:
+            yield f"These slides have too little saturation tissue to be scored, and are only in pools: {', '.join(pale)}."
+        scored = {name: each.slide.pixels.slide for name, each in self.layouts.items() if each.windows}
+        if narrow := [name for name, slide in scored.items() if min(slide.size_px) < WINDOW_PX]:
+            yield f"These slides are narrower than a window, so they are padded and are in no pool: {', '.join(narrow)}."
+
+
+Cohorts = Mapping[str | None, Cohort]  # By an arm's `test_on`. The study's own is under None.
+
+
+def open_cohort(listing: Listing, protocol: ProtocolOptions, context: RunContext, problems: Problems) -> Cohort:
+    listing = generated(listing, context, problems)
+    if not problems.found:
+        open_in_parallel(listing, protocol.level, context)
+    dataset = open_dataset(listing, context.cache, problems, protocol.level, protocol.folds, protocol.fold_seed)
+    return Cohort.of(listing, dataset, protocol, context.cache)

@@ -1,0 +1,1 @@
+"""Counts cells against the truth. Every metric, interval and verdict is made from these counts."""

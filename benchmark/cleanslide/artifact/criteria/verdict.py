@@ -1,0 +1,165 @@
+"""Judges a candidate against a baseline, and words the verdict."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from cleanslide.artifact.criteria.arm import ArmResults
+from cleanslide.artifact.criteria.base import Outcome
+from cleanslide.artifact.criteria.pairwise import Bootstrap, Criterion, Ratio, Sensitivity
+from cleanslide.artifact.criteria.seeds import SeedSpread, StrictVerdict, seed_spread, strict_verdict
+from cleanslide.artifact.protocol import PRIMARY_REGION
+from cleanslide.cache.digests import digest
+from cleanslide.errors import BadInput
+from cleanslide.results.base import DatasetRecord
+from cleanslide.results.bootstrap import FEW_CASES
+from cleanslide.results.compare import Conclusion
+from cleanslide.results.study import StudyRecord
+from cleanslide.userfiles import StrictModel
+
+Overall = Literal["confirmed", "not confirmed", "contradicted", "inconclusive"]
+
+
+class VerdictArm(StrictModel):
+    arm: str
+    detector_digest: str
+    seeds: list[int | None]
+
+
+class CriterionResult(StrictModel):
+    name: str
+    criterion: Criterion
+    outcome: Outcome
+    text: str
+    figures: dict[str, Any]
+
+
+class Verdict(Conclusion):
+    schema_version: Literal[1] = 1
+    outcome: Overall
+    summary: str
+    name: str | None = None  # The question, if the study puts it in words.
+    published: str | None = None  # The answer that a paper gave.
+    baseline: VerdictArm
+    candidate: VerdictArm
+    via: list[VerdictArm] = []
+    seeds: list[int] | None = None  # Set if the criteria use only some of the seeds.
+    criteria: list[CriterionResult]
+    strict: StrictVerdict | None = None  # For criteria that ask for a fall in clean FP.
+    seed_floor: SeedSpread
+    cautions: list[str]
+    dataset: DatasetRecord
+    protocol_digest: str
+    criteria_digest: str
+    study: StudyRecord | None
+
+    @property
+    def answer(self) -> str:
+        return {"confirmed": "met", "not confirmed": "not met"}.get(self.outcome, self.outcome)
+
+    def lines(self) -> list[str]:
+        findings = [f"{tested.name}, {tested.outcome}: {tested.text}" for tested in self.criteria]
+        source = f"study {self.study.name}, {self.study.digest[:12]}" if self.study else "the defaults"
+        return [
+            *findings,
+            *([self.strict.text] if self.strict else []),
+            self.seed_floor.text,
+            *self.cautions,
+            f"Criteria: {source}.",
+        ]
+
+
+def judge(
+    baseline: ArmResults,
+    candidate: ArmResults,
+    criteria: Mapping[str, Criterion],
+    study: StudyRecord | None,
+    cautions: Sequence[str] = (),
+    via: Sequence[ArmResults] = (),
+    seeds: Sequence[int] | None = None,
+    guards: Sequence[Sensitivity] = (),
+) -> Verdict:
+    """If `seeds` are given, the criteria use only those, and the other seeds only show how far seeds differ.
+
+    `guards` are the study's other criteria on these arms' sensitivity. Our stricter rule uses them if `criteria` has
+    none.
+    """
+    check_comparable(every := [baseline, *via, candidate])
+    first, (old, *between, new) = baseline.results[0], (arm.on(seeds) for arm in every)
+    tests = []
+    for name, criterion in criteria.items():
+        outcome, text, figures = criterion.test(old, new, between)
+        tests.append(CriterionResult(name=name, criterion=criterion, outcome=outcome, text=text, figures=figures))
+    overall, reason = _overall(tests)
+    region = next((c.region for c in criteria.values() if hasattr(c, "region")), PRIMARY_REGION)
+    cases = old.clean_cases(region)
+    few = f"With so few clean cases (n = {cases}), intervals are too narrow and chance can confirm a difference."
+    floor = seed_spread(every[0], every[-1], region)
+    if overall == "confirmed" and floor.within:
+        reason += ", but the arms differ by no more than seeds do"
+    sides = [
+        VerdictArm(arm=arm.name, detector_digest=arm.results[0].detector.digest, seeds=arm.seeds)
+        for arm in (old, new, *between)
+    ]
+    return Verdict(
+        outcome=overall,
+        summary=f"{overall.capitalize()}: {new.name} against {old.name} on {first.dataset.label} {reason}.",
+        baseline=sides[0],
+        candidate=sides[1],
+        via=sides[2:],
+        seeds=[*seeds] if seeds else None,
+        criteria=tests,
+        strict=_strict(old, new, tests, guards, [baseline, candidate]),
+        seed_floor=floor,
+        cautions=[
+            *cautions,
+            *([few] if 0 < cases < FEW_CASES else []),
+            *old.cautions,
+        ],
+        dataset=first.dataset,
+        protocol_digest=first.protocol.digest,
+        criteria_digest=digest({name: criterion.model_dump(exclude_none=True) for name, criterion in criteria.items()}),
+        study=study,
+    )
+
+
+def _strict(
+    baseline: ArmResults,
+    candidate: ArmResults,
+    tests: Sequence[CriterionResult],
+    others: Sequence[Sensitivity],
+    whole: Sequence[ArmResults],
+) -> StrictVerdict | None:
+    regions = [each.criterion.region for each in tests if isinstance(each.criterion, Ratio | Bootstrap)]
+    if not regions:
+        return None
+    guards = [each.outcome for each in tests if isinstance(each.criterion, Sensitivity)]
+    guards = guards or [each.test(baseline, candidate, ())[0] for each in others or [Sensitivity()]]
+    return strict_verdict(
+        baseline, candidate, regions[0], next((each for each in guards if each != "met"), "met"), whole
+    )
+
+
+def check_comparable(arms: Sequence[ArmResults]) -> None:
+    first = arms[0]
+    for arm in arms:
+        keys = [result.comparison_key for result in (first.results[0], *arm.results)]
+        for what, kinds in (
+            ("data sets, or two revisions of one", {data for data, _ in keys}),
+            ("protocols or folds", {protocol for _, protocol in keys}),
+            ("slides", first.slide_lists | arm.slide_lists),
+        ):
+            if len(kinds) > 1:
+                raise BadInput(f"{first.name} and {arm.name}: made on different {what}. Run both on the same.")
+
+
+def _overall(tests: list[CriterionResult]) -> tuple[Overall, str]:
+    def those(*outcomes: Outcome) -> str:
+        return ", ".join(tested.name for tested in tests if tested.outcome in outcomes)
+
+    if those("contradicted"):
+        return "contradicted", "has more false positives on clean slides"
+    if failed := those("not met"):
+        return "not confirmed", f"does not meet: {failed}"
+    if open_ := those("inconclusive", "undefined"):
+        return "inconclusive", f"fails no criterion, but leaves open: {open_}"
+    return "confirmed", "meets every criterion"

@@ -1,0 +1,115 @@
+"""Scores slides' windows with a detector, and stitches each slide's map."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cache as once
+from math import prod
+
+import numpy as np
+
+from cleanslide.artifact.maps.inputs import Inputs
+from cleanslide.artifact.pools.boxes import cells_of
+from cleanslide.artifact.pools.layout import Layout
+from cleanslide.cache.digests import digest, seed_from
+from cleanslide.cache.store import Cache, Draft, Entry
+from cleanslide.data.constants import WINDOW_CELLS
+from cleanslide.data.slides.reader import Corner
+from cleanslide.execution.plan import FeatureSizes, TaskContext
+from cleanslide.execution.tasks import ScoreTask
+from cleanslide.runtime import calls
+from cleanslide.runtime.batches import batches, prefetch, shuffled
+from cleanslide.runtime.cost import Cost, finish_stage
+from cleanslide.runtime.detector import SCORE
+from cleanslide.runtime.features import FeatureRequest
+from cleanslide.runtime.fitting import Fit
+from cleanslide.runtime.process import Process
+
+MAP_FILE = "map.npy"
+_BATCHES_AHEAD = 4
+_GROUP_SLIDES = 8  # Slides whose windows are shuffled together. A killed run loses one group at most.
+
+
+def window_seed(seed: int, identity: str, corner: Corner) -> int:
+    return seed_from(seed, identity, corner)
+
+
+def on_cells(window: np.ndarray) -> np.ndarray:
+    return window.repeat(WINDOW_CELLS // window.shape[0], 0).repeat(WINDOW_CELLS // window.shape[1], 1)
+
+
+def stitch(scores: Mapping[Corner, np.ndarray], grid: tuple[int, int]) -> np.ndarray:
+    """Overlapping cells are averaged, and cells under no window are NaN."""
+    total, count = np.zeros(grid), np.zeros(grid, np.uint8)
+    for corner, window in sorted(scores.items()):
+        total[cells_of(corner)] += on_cells(window)[: grid[0], : grid[1]]
+        count[cells_of(corner)] += 1
+    with np.errstate(invalid="ignore"):
+        total /= count
+    return total.astype(np.result_type(np.float32, *{window.dtype for window in scores.values()}), copy=False)
+
+
+@dataclass(frozen=True)
+class ScoreSlides(ScoreTask):
+    layouts: tuple[Layout, ...]
+    entries: tuple[Entry, ...]  # Each slide's map.
+    apart: bool  # Whether each batch must come from one slide.
+
+    @classmethod
+    def of(cls, fit: Fit, layouts: Sequence[Layout], cache: Cache, apart: bool = False) -> "ScoreSlides":
+        return cls(fit, tuple(layouts), tuple(map_entry(fit, layout, cache) for layout in layouts), apart)
+
+    @property
+    def key(self) -> str:
+        return digest([entry.key for entry in self.entries])
+
+    def done(self) -> bool:
+        return all(entry.done for entry in self.entries)
+
+    def features(self, cache: Cache) -> list[FeatureRequest]:
+        return Inputs(self.fit.detector, "score", cache).requests((each.slide, each.windows) for each in self.layouts)
+
+    def disk_bytes(self, sizes: FeatureSizes) -> int:
+        return sum(4 * prod(layout.slide.pixels.slide.grid) for layout in self.layouts)
+
+    def run(self, context: TaskContext) -> Iterator[float]:
+        # Locks are taken in the order of their keys, so that two runs cannot wait for each other.
+        entries = sorted(zip(self.entries, self.layouts, strict=True), key=lambda pair: pair[0].key)
+        total, scored = sum(len(layout.windows) for layout in self.layouts), 0
+        with ExitStack() as running:
+            start = once(lambda: running.enter_context(self.fit.ready(context.settings, context.cache)))
+            for group in batches(entries, 1 if self.apart else _GROUP_SLIDES):
+                with ExitStack() as writing:
+                    drafts = [
+                        (draft, each) for entry, each in group if (draft := writing.enter_context(entry.writing()))
+                    ]
+                    for count in self._score(drafts, *start(), context.cache) if drafts else ():
+                        yield (scored := scored + count) / total
+
+    def _score(
+        self, drafts: list[tuple[Draft, Layout]], process: Process, fit_cost: Cost, cache: Cache
+    ) -> Iterator[int]:
+        """Scores the slides' windows in one shuffled order, and yields the size of each batch."""
+        began, seed, inputs = time.perf_counter(), self.fit.seed, Inputs(self.fit.detector, "score", cache)
+        layouts = sorted((layout for _, layout in drafts), key=lambda layout: layout.slide.identity)
+        places = [(layout.slide, window) for layout in layouts for window in layout.windows]
+        scores: dict[str, dict[Corner, np.ndarray]] = {layout.slide.name: {} for layout in layouts}
+        parts = [
+            *batches(shuffled(places, seed, [each.slide.identity for each in layouts]), process.settings.batch_size)
+        ]
+        with closing(prefetch(inputs.windows, parts, _BATCHES_AHEAD)) as read:
+            for batch, windows in zip(parts, read, strict=True):
+                seeds = [window_seed(seed, slide.identity, corner) for slide, corner in batch]
+                for (slide, corner), window in zip(batch, calls.score(process, windows, seeds), strict=True):
+                    scores[slide.name][corner] = window
+                yield len(batch)
+        costs = [fit_cost.divided(len(self.layouts)), finish_stage(process, SCORE, began).divided(len(drafts))]
+        for draft, layout in drafts:
+            np.save(draft.path / MAP_FILE, stitch(scores.pop(layout.slide.name), layout.slide.pixels.slide.grid))
+            encoding = [inputs.store(name, layout.slide).cost() for name in self.fit.detector.encoders]
+            draft.facts["cost"] = Cost.total([*encoding, *costs]).model_dump()
+
+
+def map_entry(fit: Fit, layout: Layout, cache: Cache) -> Entry:
+    return cache.entry("maps", fit.scoring_key, layout.slide.identity, layout.slide.pixels.key, layout.windows)

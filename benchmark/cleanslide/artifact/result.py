@@ -1,0 +1,142 @@
+"""The artifact track's result file: one arm with one seed."""
+
+from itertools import product
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from cleanslide.artifact.counts.records import FoldRule, SlideCounts
+from cleanslide.artifact.metrics import METRICS, CellSample, Metrics, clean_fp_counts
+from cleanslide.artifact.protocol import REGIONS, SENSITIVITY_REGION
+from cleanslide.data.constants import TissueMethod
+from cleanslide.errors import shorten_list
+from cleanslide.results.base import BaseResult, DatasetRecord
+from cleanslide.userfiles import StrictModel
+
+
+class PoolSize(StrictModel):
+    patches: int
+    clear_space: float
+    inked: int = Field(0, description="Patches that were left out for their ink.")
+
+
+class PoolRecord(StrictModel):
+    name: str = Field(description="'none' for supplied maps.")
+    tissue: TissueMethod | None = None
+    balance: float | None = None
+    ink: Literal["reviewed", "colour"] | None = Field(None, description="How ink was kept out. Null if it was not.")
+    size_of: str | None = Field(None, description="The pool to whose size it was cut.")
+    inputs: str | None = Field(None, description="A digest of the ink list, GrandQC masks and cut that picked it.")
+    dataset: DatasetRecord | None = Field(None, description="What it was taken from, if not the other folds.")
+    folds: dict[str, PoolSize] = Field({}, description="What each fold was fitted on. Empty where nothing was fitted.")
+    whole: PoolSize | None = Field(None, description="The pool of all the slides.")
+
+    @property
+    def fingerprint(self) -> tuple[object, ...]:
+        """Two pools of one data set and protocol hold the same patches if these agree."""
+        return self.tissue, self.balance, self.ink, self.inputs
+
+
+class StainRecord(StrictModel):
+    """Each slide's Mahalanobis distance from the pool, in mean optical density."""
+
+    slides: dict[str, float]
+    training: dict[str, float]
+
+
+class Result(BaseResult):
+    """A cleanslide result: the metrics of one arm and seed, and the counts that they are made from."""
+
+    task: Literal["artifact"]
+    METRICS = METRICS
+    pool: PoolRecord
+    metrics: Metrics
+    stain: StainRecord | None = Field(None, description="Where the pool came from another data set.")
+    folds: list[FoldRule]
+    slides: list[SlideCounts] = Field(min_length=1)
+
+    @property
+    def fingerprint(self) -> tuple[object, ...]:
+        return *super().fingerprint, self.pool.fingerprint
+
+    def sample(self, resamples: int) -> CellSample:
+        return CellSample.resampled(self.slides, resamples)
+
+    def slide_sample(self) -> CellSample:
+        return CellSample.by_slide(self.slides)
+
+    def columns(self) -> dict[str, object]:
+        return {f"pool.{name}": getattr(self.pool.whole, name, None) for name in ("patches", "clear_space")}
+
+    def declarations(self) -> dict[str, object]:
+        return {f"pool.{name}": value for name, value in self.pool.model_dump(exclude={"folds", "whole"}).items()}
+
+    def fold_figures(self) -> dict[str, float | None]:
+        found = {}
+        for fold, region in product(sorted({slide.fold for slide in self.slides}), REGIONS):
+            part, whole = clean_fp_counts([slide for slide in self.slides if slide.fold == fold], region)
+            found[f"clean_fp.{region} in fold {fold}"] = part.sum() / whole.sum() if whole.any() else None
+        return found
+
+    def slide_figures(self) -> dict[str, float]:
+        found = {
+            f"the flagged share of {slide.name}'s {name} region": region.total_flagged / region.total
+            for slide in self.slides
+            for name, region in slide.regions.items()
+            if region.total
+        }
+        distances = self.stain.training | self.stain.slides if self.stain else {}
+        found |= {f"the stain distance of {name}": distance for name, distance in distances.items()}
+        return found | ({"the pool's clear space": self.pool.whole.clear_space} if self.pool.whole else {})
+
+    @property
+    def traits(self) -> dict[str, object]:
+        return {"pool": self.pool.name}
+
+    def slide_list(self) -> str:
+        return repr(sorted((slide.name, slide.case, slide.fold, slide.clean) for slide in self.slides))
+
+    def truth(self) -> dict[str, dict[tuple[str, str], int]]:
+        found: dict[str, dict[tuple[str, str], int]] = {}
+        for slide in self.slides:
+            for region, counts in (*slide.regions.items(), ("either", slide.curve or slide.point)):
+                for name, cells in counts.cells.items() if counts else ():
+                    found.setdefault(region, {})[slide.name, name] = cells
+        return found
+
+    def incomplete_reason(self) -> str | None:
+        folds = (self.protocol.model_extra or {}).get("folds")
+        present = {slide.name: slide.fold for slide in self.slides}
+        if isinstance(folds, dict) and folds != present:
+            if lost := sorted({*map(str, folds.values())} - {*present.values()}):
+                return f"fold {', '.join(lost)} is missing."
+            odd = sorted(name for name in folds | present if folds.get(name) != present.get(name))
+            return f"its slides are not its protocol's: {shorten_list(odd)}."
+        gaps = [f"{slide.name} ({slide.unscored_cells})" for slide in self.slides if slide.unscored_cells]
+        return self.incomplete or (f"cells of tissue are NaN in {', '.join(gaps)}." if gaps else None)
+
+    @model_validator(mode="after")
+    def _counts_are_possible(self) -> Self:
+        for slide in self.slides:
+            if slide.regions.keys() != set(REGIONS):
+                raise ValueError(f"slide {slide.name} lacks a region")
+            for counts in (*slide.regions.values(), *filter(None, [slide.point])):
+                for name, flagged in counts.flagged.items():
+                    if flagged > counts.cells.get(name, 0):
+                        raise ValueError(f"slide {slide.name} has more cells flagged than it has cells")
+        if len({slide.name for slide in self.slides}) < len(self.slides):
+            raise ValueError("a slide is listed twice")
+        lengths = {fold.name: len(fold.thresholds) for fold in self.folds}
+        for slide in self.slides:
+            if (slide.curve is None) != (self.detector.output == "mask"):
+                raise ValueError(
+                    f"slide {slide.name} must have a curve if the output is scores, and none if it is a mask"
+                )
+            judged = slide.regions[SENSITIVITY_REGION].cells
+            if slide.curve and any(slide.curve.cells.get(name, 0) < cells for name, cells in judged.items()):
+                raise ValueError(f"slide {slide.name} has a curve that leaves out cells of its regions")
+            if slide.curve and not slide.curve.is_possible(lengths.get(slide.fold)):
+                raise ValueError(
+                    f"slide {slide.name} has a curve that does not rise, threshold by threshold, to its cells"
+                )
+        return self

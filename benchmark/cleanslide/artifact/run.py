@@ -1,0 +1,197 @@
+"""Runs a study of the artifact track."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cleanslide.artifact.assembly import assemble
+from cleanslide.artifact.cohort import Cohort, open_cohort
+from cleanslide.artifact.compare import beside_published, judge_in, questions
+from cleanslide.artifact.criteria.verdict import Verdict
+from cleanslide.artifact.dry_run import ungenerated_cohort, with_guessed_layouts, with_ink_kept
+from cleanslide.artifact.overlay import overlay_tasks
+from cleanslide.artifact.plan import ArtifactArm, ArtifactTrial, lay_out, layout_plan, plan_trials
+from cleanslide.artifact.pools.pool import PoolSpec
+from cleanslide.artifact.pools.records import check_masks, pool_notes, pool_record, read_pool_spec, stain_record
+from cleanslide.artifact.protocol import DEFAULT_POOL, PLAIN_POOLS, ProtocolOptions
+from cleanslide.artifact.result import Result
+from cleanslide.artifact.study import ArtifactStudy, Comparison
+from cleanslide.builtin import require_built_in
+from cleanslide.cache.digests import slug
+from cleanslide.data.datasets.listing import CARD_FILE, Listing, read_listing
+from cleanslide.data.datasets.splits import group_by
+from cleanslide.errors import BadInput, Problems
+from cleanslide.execution.plan import EntryTask, Plan
+from cleanslide.execution.slides import generation_plan
+from cleanslide.results.run import RunRequest, StudyRun
+from cleanslide.results.study import BaseStudy, choose_study
+from cleanslide.results.table import Table
+from cleanslide.runtime.manifest import Submission, find_submission
+from cleanslide.userfiles import as_bad_input
+
+
+class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
+    options = {"pools"}
+    comparisons: Sequence[Comparison] = ()
+
+    def requested_arms(self, request: RunRequest, problems: Problems) -> list[ArtifactArm]:
+        pools = [request.pools] if isinstance(request.pools, str) else request.pools
+        if taken := self.study.pools.keys() & PLAIN_POOLS.keys():
+            problems.add(f"{self.study.file}: the pool '{min(taken)}' is built in. Give yours another name.")
+        if request.detector is not None:
+            return self._outside_arms(find_submission(request.detector, request.params), pools, request.seeds)
+        study, arms = self.study, []
+        for pool in (pool for pool in pools if pool not in {arm.pool for arm in study.arms.values()}):
+            problems.add(f"--pool {pool}: no arm of the study uses it. Add --detector to run one on it.")
+        for name, arm in study.arms.items():
+            with problems.gather():
+                if not pools or arm.pool in pools:
+                    seeds = tuple(dict.fromkeys(request.seeds or study.seeds_of(arm)))
+                    arms.append(ArtifactArm(name, self.submission_of(arm), seeds, arm.pool, arm.test_on))
+        self.comparisons, self.label = study.comparisons, "custom" if pools or request.seeds else None
+        return arms
+
+    def _outside_arms(self, submission: Submission, pools: Sequence[str], seeds: Sequence[int]) -> list[ArtifactArm]:
+        """Puts a detector on the study's pools and seeds, and in each comparison that it makes within one detector."""
+        study, arms, self.label = self.study, [], submission.arm_name
+        pools = pools or [arm.pool for arm in study.arms.values()] or [*study.pools] or [DEFAULT_POOL]
+        if unknown := [pool for pool in pools if pool not in study.pool_rules]:
+            raise BadInput(
+                *(f"--pool {pool}: unknown. The pools are {', '.join(study.pool_rules)}." for pool in unknown)
+            )
+        for pool in dict.fromkeys(pools):
+            for test_on in dict.fromkeys([arm.test_on for arm in study.arms.values() if arm.pool == pool] or [None]):
+                theirs = [seed for arm in study.arms_on(pool, test_on) for seed in study.seeds_of(arm)]
+                name, chosen = self.label + _suffix(pool, test_on), tuple(dict.fromkeys(seeds or theirs or study.seeds))
+                self.check_name_free(submission, name, taken := study.arms.get(name), not taken or taken.pool == pool)
+                arms.append(ArtifactArm(name, submission, chosen, pool, test_on))
+        pairs = [] if study.file else [Comparison(baseline=arms[0].name, candidate=arm.name) for arm in arms[1:]]
+        for each in study.comparisons:
+            compared = [study.arms[name] for name in each.arms]
+            old, *via, new = (self.label + _suffix(arm.pool, arm.test_on) for arm in compared)
+            # The published answer is dropped, since it is about the study's own detector.
+            pair = each.model_copy(update={"baseline": old, "via": via, "candidate": new, "published": None})
+            alike = all((arm.detector, arm.params) == (compared[0].detector, compared[0].params) for arm in compared)
+            if alike and old != new and pair not in pairs:
+                pairs.append(pair)
+        self.comparisons = pairs
+        return arms
+
+    def read_listings(self, problems: Problems) -> list[Listing]:
+        study, store = self.study, self.context.store
+        self._listings: dict[str, Listing] = {}
+        for name in dict.fromkeys(filter(None, [study.fit_on, *(arm.test_on for arm in self.arms)])):
+            with problems.gather():
+                self._listings[name] = read_listing(name, study.folder, store, problems)
+        self.listing = read_listing(study.dataset, study.folder, store, problems)
+        return [self.listing, *self._listings.values()]
+
+    def listing_of(self, arm: ArtifactArm) -> Listing | None:
+        return self._listings.get(arm.test_on) if arm.test_on else self.listing
+
+    def open_data(self, problems: Problems) -> None:
+        study, fitted = self.study, [each.arm for each in self.loaded if each.capabilities.fits]
+        fit_on, rows = self._listings.get(study.fit_on or ""), [row for row in self.listing.rows if row.labelled]
+        one_fold = len({row.fold or row.case or row.slide for row in rows}) == 1
+        if one_fold and not study.fit_on and any(not arm.test_on for arm in fitted):
+            problems.add(
+                f"{self.listing.path}: all slides are of one fold or case, so its pool is empty. Fitting needs two."
+            )
+        for pool in dict.fromkeys(arm.pool for arm in fitted):
+            with problems.gather():
+                check_masks(pool, study, fit_on or self.listing)
+        tests = {arm.test_on: self.listing_of(arm) for arm in self.arms if arm.test_on}
+        opened = {}
+        for name, listing in (({None: self.listing} if fit_on else {}) | tests).items():
+            with problems.gather():
+                if listing:
+                    opened[name] = self._open(listing.without_folds(), problems)
+        pooled = self._open(fit_on.without_folds() if fit_on else self.listing, problems)
+        problems.raise_any()
+        self.cohorts = {None: pooled} | {
+            name: pooled.testing(test, self.context.cache) for name, test in opened.items()
+        }
+        self.specs = {arm.pool: PoolSpec(study.pool_rules[arm.pool]) for arm in self.arms}
+        for pool in dict.fromkeys(arm.pool for arm in fitted):
+            with problems.gather():
+                self.specs[pool] = read_pool_spec(pool, study, self.cohorts[None])
+
+    def _open(self, listing: Listing, problems: Problems) -> Cohort:
+        if self.dry and generation_plan(listing, self.context.cache).pending():
+            return ungenerated_cohort(listing, self.study.protocol, self.context.cache)
+        return open_cohort(listing, self.study.protocol, self.context, problems)
+
+    def comparison_key(self, arm: ArtifactArm) -> tuple[str, str]:
+        return self.cohorts[arm.test_on].comparison_key
+
+    def comparison_keys(self) -> set[tuple[str, str]]:
+        return {cohort.comparison_key for cohort in self.cohorts.values()}
+
+    def prepare(self) -> None:
+        lay_out(self.cohorts.values(), self.context, any(each.capabilities.fits for each in self.loaded))
+
+    def plan(self) -> tuple[Plan, list[ArtifactTrial]]:
+        return plan_trials(self.loaded, self.cohorts, self.specs, self.context.cache)
+
+    def dry_plans(self) -> tuple[list[Plan], list[str]]:
+        cohorts, specs, cache, notes = self.cohorts, self.specs, self.context.cache, []
+        layouts = layout_plan(cohorts.values(), any(each.capabilities.fits for each in self.loaded))
+        if layouts.pending():
+            notes.append(
+                "Where tissue has not been found yet, tiles and maps are counted as if slides were all tissue."
+            )
+            cohorts = {name: with_guessed_layouts(cohort) for name, cohort in cohorts.items()}
+            specs = {name: with_ink_kept(spec) for name, spec in specs.items()}
+        listings = [self.listing, *self._listings.values()]
+        generating = {task.key: task for each in listings for task in generation_plan(each, cache).tasks.values()}
+        return [Plan.of(generating), layouts, plan_trials(self.loaded, cohorts, specs, cache)[0]], notes
+
+    def result_of(self, trial: ArtifactTrial) -> Result:
+        arm, cohort = trial.loaded.arm, trial.cohort
+        pool, notes = (
+            pool_record(arm.pool, trial.spec, trial.pools, cohort),
+            pool_notes(trial.spec, trial.pools, cohort),
+        )
+        result = assemble(arm.name, trial.loaded.detector, pool, trial.seed, trial.evaluations, cohort, notes)
+        return result.model_copy(update={"stain": stain_record(trial.pools, cohort)})
+
+    def overlays(self, trials: Sequence[ArtifactTrial]) -> dict[str, EntryTask]:
+        tasks: dict[str, EntryTask] = {}
+        for own in group_by(trials, lambda trial: trial.loaded.arm.test_on):
+            first_seeds = [trial for trial in own if trial.seed == trial.loaded.arm.seeds[0]] or own
+            cohort, shown = own[0].cohort, {trial.loaded.arm.name: trial.evaluations for trial in first_seeds}
+            folder = f"{slug(cohort.dataset.name)}/" if own[0].loaded.arm.test_on else ""
+            tasks |= {folder + name: task for name, task in overlay_tasks(shown, cohort, self.context.cache).items()}
+        return tasks
+
+    def verdicts(self, results: Sequence[Result]) -> tuple[list[Verdict], list[Table]]:
+        """A verdict needs every seed of its arms. One on the seeds that happened to finish would be another verdict."""
+        finished = {(result.arm, result.seed) for result in results}
+        whole = {arm.name: {*arm.seeds} for arm in self.arms if all((arm.name, seed) in finished for seed in arm.seeds)}
+        possible = [c for c in self.comparisons if all(n in whole and whole[n] >= {*(c.seeds or ())} for n in c.arms)]
+        verdicts = [judge_in(self.study, comparison, results) for comparison in possible]
+        return verdicts, [*filter(None, [questions(verdicts), beside_published(results, self.study.published)])]
+
+    @classmethod
+    def study_for(cls, claimed: Result, file: Path, dataset: str | Path | None, fit_on: str | Path | None) -> BaseStudy:
+        dataset = dataset or require_built_in(claimed.dataset.name, "datasets", CARD_FILE, file, "--dataset or --study")
+        if claimed.pool.dataset and not fit_on:
+            fit_on = require_built_in(claimed.pool.dataset.name, "datasets", CARD_FILE, file, "--fit-on or --study")
+        with as_bad_input(file):
+            stated = {"level": (claimed.protocol.model_extra or {}).get("level"), "folds": max(2, len(claimed.folds))}
+            protocol = ProtocolOptions.model_validate(stated)
+        return choose_study(None, dataset, fit_on).model_copy(update={"protocol": protocol})
+
+    def arm_for(self, claimed: Result, submission: Submission) -> tuple[ArtifactArm | None, str]:
+        pool, test_on = claimed.pool, self.study.test_of(claimed)
+        rule, own = self.study.pool_rules.get(pool.name), self.study.arms.get(claimed.arm)
+        if rule is None or (rule.tissue, rule.balance, rule.size_of) != (pool.tissue, pool.balance, pool.size_of):
+            return None, f"Its pool is not what '{pool.name}' means. If a study defines it so, give --study."
+        if own and own.pool != pool.name:
+            return None, f"The study's arm '{claimed.arm}' has the pool '{own.pool}', not '{pool.name}'."
+        return ArtifactArm(claimed.arm, submission, (claimed.seed or 0,), pool.name, test_on), _suffix(
+            pool.name, test_on
+        )
+
+
+def _suffix(pool: str, test_on: str | None) -> str:
+    return f"-{pool}" + (f"-on-{Path(test_on).name}" if test_on else "")

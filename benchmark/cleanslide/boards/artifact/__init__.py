@@ -1,1 +1,0 @@
-"""How the artifact track is shown."""

@@ -1,1 +1,0 @@
-"""How the tumour track is shown."""

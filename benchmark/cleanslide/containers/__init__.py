@@ -1,1 +1,0 @@
-"""Apptainer and SingularityCE: building images, and the command that shuts a detector inside one."""

@@ -1,1 +1,0 @@
-"""Cell counts against the truth: all that any metric, interval or verdict is made from."""

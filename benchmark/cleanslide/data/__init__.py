@@ -1,0 +1,1 @@
+"""Slides, annotations, data sets, tissue methods, generated slides and downloads."""

@@ -1,0 +1,1 @@
+"""Data sets: the card, the slide list, cases and folds."""

@@ -1,0 +1,88 @@
+"""One part of a data set, such as its slides: which files it has, where they go, and the plan to download them."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePath
+
+from cleanslide.cache.store import Cache
+from cleanslide.data.datasets.card import Download
+from cleanslide.data.datasets.listing import Listing
+from cleanslide.data.datasets.slide_list import Row
+from cleanslide.data.downloads.transfer import Expected, OnProgress, md5_of
+from cleanslide.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    download: Download
+    listing: Listing
+    cache: Cache
+
+    @property
+    def folder(self) -> Path:
+        """The folder for a record that is downloaded whole."""
+        return self.listing.home / self.name
+
+    @property
+    def is_whole_record(self) -> bool:
+        return not self.download.column and not self.listing.card.folders
+
+    @cached_property
+    def rows(self) -> dict[Path, Row]:
+        """The rows that get a file from this part, by that file's path."""
+        column, home = self.download.column, self.listing.home
+        rows = {path: row for row in self.listing.rows if column and (path := getattr(row, column))}
+        for path, row in rows.items():
+            if not Path(os.path.normpath(path)).is_relative_to(os.path.normpath(home)):
+                raise BadInput(f"{row.place}: {path} lies outside the data set's folder, so it is not fetched.")
+        if len({path.name for path in rows}) < len(rows):
+            raise BadInput(f"{self.listing.path}: two files in the column '{column}' have one name. Hosts go by name.")
+        return rows
+
+    @cached_property
+    def _by_name(self) -> dict[str, Path]:
+        return {path.name: path for path in self.rows}
+
+    def place_of(self, source: PurePath) -> Path | None:
+        """Returns where a file from a host, an archive or the user's folder belongs, if it is in this part."""
+        if self.download.column or not (folders := self.listing.card.folders):
+            return self._by_name.get(source.name)
+        wanted = source.parent.name in (folders.slide, folders.annotation, folders.tissue) and folders.takes(
+            source.name
+        )
+        return self.listing.home / source.parent.name / source.name if wanted else None
+
+    def expected(self, path: Path) -> Expected:
+        if self.download.column != "slide":
+            return Expected()
+        row = self.rows[path]
+        size = row.extra.get("bytes", "")
+        if size and not size.isdecimal():
+            raise BadInput(f"{row.place}: bytes is '{size}'. Give a whole number.")
+        return Expected(int(size) if size else None, row.extra.get("md5") or None)
+
+    def fault_of(self, file: Path, place: Path) -> str | None:
+        return self.expected(place).fault_of(file, lambda _: self.cache.remembered([file], "md5", lambda: md5_of(file)))
+
+    def missing(self) -> list[Path]:
+        return [path for path in self.rows if not path.is_file()]
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """One download."""
+
+    name: str
+    size: int | None
+    get: Callable[[OnProgress], object]
+    unpacked_size: int = 0  # An archive lies beside its contents for a while.
+    temporary: bool = False  # It is deleted before the next one comes.
+
+
+@dataclass(frozen=True)
+class DownloadPlan:
+    transfers: list[Transfer]  # Only what is still missing.
+    licence: str | None = None  # The licence that the host states.

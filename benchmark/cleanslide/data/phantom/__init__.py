@@ -1,0 +1,1 @@
+"""Generates synthetic H&E slides and artifacts whose truth is exact."""

@@ -1,0 +1,1 @@
+"""Opens slide files and reads their pixels."""

@@ -1,0 +1,149 @@
+"""Describes a slide file: its levels, its pixel size, and the size at which the protocol reads it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import openslide
+
+from cleanslide.data.constants import CELL_PX, MPP, Level
+from cleanslide.data.slides.images import open_image
+from cleanslide.errors import BadInput
+
+# 100x to 5x. Outside this, what a file states is far more often 72 dpi or a wrong unit than the truth.
+CREDIBLE_MPP = (0.08, 2.2)
+MAX_CELLS = 40_000_000  # A whole glass slide, 75 x 25 mm, has 29 million.
+_LEVEL_SLACK = 1.05  # A 40x scan's second level, at 1.01 µm/px, serves as 10x.
+_UM_PER_INCH = 25_400
+INJECTED_MARK = "Artifacts injected by cleanslide"
+
+Box = tuple[int, int, int, int]  # Left, top, width and height, in the pixels of level 0.
+
+
+@dataclass(frozen=True)
+class Slide:
+    path: Path
+    vendor: str | None  # OpenSlide's name for the format; None for a plain image.
+    levels: tuple[tuple[int, int], ...]  # Width and height of each.
+    downsamples: tuple[float, ...]
+    mpp: float
+    level: int  # The level that is read.
+    size_px: tuple[int, int]  # The width and height that this level is resampled to.
+    series: str | None = None  # Any file of a DICOM series opens all of it.
+    bounds: Box | None = None  # The scanned part, if it is not the whole slide.
+    injected: bool = False
+    stated_mpp: float | None = None  # The pixel size that the file states, which is only reported.
+    objective: float | None = None
+
+    @property
+    def scanned(self) -> Box:
+        return self.bounds or (0, 0, *self.levels[0])
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The number of rows and columns of cells."""
+        return self.size_px[1] // CELL_PX, self.size_px[0] // CELL_PX
+
+    @property
+    def scanned_cells(self) -> tuple[slice, slice]:
+        """The rows and columns that lie within the scan bounds."""
+        left, top, width, height = self.scanned
+
+        def span(start: int, length: int, axis: int) -> slice:
+            scale, cells = self.size_px[axis] / self.levels[0][axis] / CELL_PX, self.grid[1 - axis]
+            first = min(math.ceil(start * scale), cells - 1)
+            return slice(first, max(first + 1, min(cells, int((start + length) * scale + 1e-6))))
+
+        return span(top, height, 1), span(left, width, 0)
+
+    def files(self) -> list[Path]:
+        """Returns the slide's file and the companion files that hold its pixels."""
+        folder = self.path.parent
+        companions: list[Path] = []
+        if self.vendor == "mirax":
+            companions = [*self.path.with_suffix("").iterdir()]
+        elif self.vendor == "hamamatsu" and self.path.suffix.lower() in (".vms", ".vmu"):
+            index = self.path.read_bytes()
+            companions = [file for file in folder.iterdir() if bytes(file.relative_to(folder)) in index]
+        elif self.vendor == "dicom":
+            companions = [file for file in folder.iterdir() if openslide.OpenSlide.detect_format(file) == "dicom"]
+        return [self.path, *sorted(file for file in companions if file.is_file() and file != self.path)]
+
+    @property
+    def cell_mm2(self) -> float:
+        return (CELL_PX * self.mpp / 1000) ** 2 * math.prod(self.levels[0]) / math.prod(self.size_px)
+
+
+def describe_slide(path: Path, mpp: float | None, choice: Level) -> Slide:
+    """Reads only the file's header. `mpp` overrides the pixel size that the file states."""
+    vendor = openslide.OpenSlide.detect_format(path)
+    levels, downsamples, stated, properties = _pyramid_header(path) if vendor else _image_header(path)
+    mpp = mpp or _credible_mpp(path, stated)
+    level_mpps = [mpp * downsample for downsample in downsamples]
+    if choice == "nearest":
+        # Nearest in magnification, as the paper has it: 5x is nearer to 10x than 20x is.
+        level = min(range(len(levels)), key=lambda index: abs(1 / level_mpps[index] - 1 / MPP))
+        width, height = levels[level]
+    else:
+        level = max((index for index, size in enumerate(level_mpps) if size <= MPP * _LEVEL_SLACK), default=0)
+        width, height = (round(side * mpp / MPP) for side in levels[0])
+    if min(width, height) < CELL_PX or width * height > MAX_CELLS * CELL_PX**2:
+        raise BadInput(
+            f"{path}: at {mpp:g} µm/px it would be {width} x {height} px at 10x, outside the limits of one cell and "
+            f"{MAX_CELLS // 10**6} million cells. Check the column 'mpp'."
+        )
+    return Slide(
+        *(path, vendor, levels, downsamples, mpp, level, (width, height)),
+        series=properties.get("dicom.SeriesInstanceUID"),
+        bounds=_bounds(properties, levels[0]),
+        injected=properties.get(openslide.PROPERTY_NAME_COMMENT) == INJECTED_MARK,
+        stated_mpp=stated[0] if stated else None,
+        objective=float(properties.get(openslide.PROPERTY_NAME_OBJECTIVE_POWER, 0)) or None,
+    )
+
+
+_Header = tuple[tuple[tuple[int, int], ...], tuple[float, ...], list[float], dict[str, str]]
+
+
+def _pyramid_header(path: Path) -> _Header:
+    try:
+        with openslide.OpenSlide(path) as handle:
+            properties = dict(handle.properties)
+            return handle.level_dimensions, handle.level_downsamples, _stated_mpps(properties), properties
+    except openslide.OpenSlideError as error:
+        fix = " Convert it to a TIFF with JPEG tiles." if "compression" in str(error) else ""
+        raise BadInput(f"{path}: OpenSlide cannot read it: {error}.{fix}") from None
+
+
+def _bounds(properties: Mapping[str, str], size: tuple[int, int]) -> Box | None:
+    whole = 0, 0, *size
+    names = (f"openslide.bounds-{name}" for name in ("x", "y", "width", "height"))
+    left, top, width, height = (int(properties.get(name, side)) for name, side in zip(names, whole, strict=True))
+    return (left, top, width, height) if (left, top, width, height) != whole and min(width, height) > 0 else None
+
+
+def _stated_mpps(properties: Mapping[str, str]) -> list[float]:
+    names = (openslide.PROPERTY_NAME_MPP_X, openslide.PROPERTY_NAME_MPP_Y)
+    return [float(properties[name]) for name in names if name in properties]
+
+
+def _image_header(path: Path) -> _Header:
+    with open_image(path, "a slide that OpenSlide opens, nor a PNG, JPEG or TIFF image") as image:
+        if image.mode not in ("RGB", "RGBA", "P", "CMYK", "YCbCr"):
+            raise BadInput(f"{path}: a greyscale image (mode {image.mode}). Slides must be in colour: export RGB.")
+        # Pillow reports 1 dpi for a TIFF that states nothing.
+        return (image.size,), (1.0,), [_UM_PER_INCH / float(dpi) for dpi in image.info.get("dpi", ()) if dpi > 1], {}
+
+
+def _credible_mpp(path: Path, stated: list[float]) -> float:
+    low, high = CREDIBLE_MPP
+    if not stated:
+        cause = "the file states no pixel size"
+    elif not low <= stated[0] <= high:
+        cause = f"the file states {stated[0]:.3g} µm/px, outside the {low:g} to {high:g} of slide scans"
+    elif max(stated) > 1.02 * min(stated):
+        cause = f"the file states pixels that are not square, {stated[0]:.3g} x {stated[1]:.3g} µm"
+    else:
+        return sum(stated) / len(stated)
+    raise BadInput(f"{path}: {cause}. Give its µm per pixel in the column 'mpp' of slides.csv.")

@@ -1,0 +1,1 @@
+"""The tissue methods, which find the tissue on a slide."""

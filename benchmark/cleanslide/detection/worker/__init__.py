@@ -1,1 +1,0 @@
-"""The detector's side of the wire. It is copied beside the detector, and needs only Python and NumPy."""

@@ -1,1 +1,0 @@
-"""The regression gate: new results against committed ones."""

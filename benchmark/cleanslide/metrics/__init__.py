@@ -1,1 +1,0 @@
-"""Metrics from counts, and the result file that holds both."""

@@ -1,1 +1,0 @@
-"""The generated cohort: synthetic H&E slides whose truth is exact."""

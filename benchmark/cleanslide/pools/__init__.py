@@ -1,1 +1,0 @@
-"""Which parts of a slide are fitted on, which are scored, and which are judged."""

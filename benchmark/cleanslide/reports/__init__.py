@@ -1,0 +1,1 @@
+"""What people read: leaderboards, their pages and exports, pictures, and a run's folder."""

@@ -1,0 +1,119 @@
+"""Ranks the entries that share a data set and a protocol."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Generic
+
+import numpy as np
+
+from cleanslide.cache.digests import digest
+from cleanslide.errors import BadInput
+from cleanslide.reports.entries import BoardEntry, R, StoredResult
+from cleanslide.reports.view import View
+from cleanslide.results.bootstrap import LEVEL, Resampled
+from cleanslide.results.consistency import GroundTruth
+from cleanslide.results.study import BaseStudy
+
+RANK_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Rank:
+    place: int  # Equal figures share one.
+    interval: tuple[int, int] | None  # None with one case, which cannot be resampled.
+    tied_with: list[int]  # The places of the others that the paired resamples cannot tell it from.
+
+
+@dataclass(frozen=True)
+class Standings(Generic[R]):
+    entries: list[BoardEntry[R]]  # The ranked ones first.
+    ranks: dict[BoardEntry[R], Rank]
+    view: View
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def first(self) -> R:
+        """A result that stands for the table's data set and protocol."""
+        return next((entry for entry in self.entries if not entry.incomplete), self.entries[0]).first
+
+    @property
+    def complete(self) -> list[BoardEntry[R]]:
+        return [entry for entry in self.entries if not entry.incomplete]
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, [self.first.dataset.label, self.view.part(self.first)]))
+
+
+def standings_of(
+    stored: Sequence[StoredResult], view: View, study: BaseStudy | None, verified: Collection[str]
+) -> Standings:
+    """All the results must have the same comparison key."""
+    entries = [*_entries(stored, study, verified)]
+    ranked = [entry for entry in entries if not entry.incomplete and entry.value(view.ranked_by) is not None]
+    merits = [Resampled.in_turn([each.metrics[view.ranked_by] for each in entry.stored]) for entry in ranked]
+    ranks = dict(zip(ranked, _ranks(merits), strict=True))
+    entries.sort(
+        key=lambda entry: (bool(entry.incomplete), ranks[entry].place if entry in ranks else np.inf, entry.name)
+    )
+    return Standings(entries, ranks, view)
+
+
+def _entries(
+    stored: Sequence[StoredResult], study: BaseStudy | None, verified: Collection[str]
+) -> Iterator[BoardEntry]:
+    arms: dict[tuple[str, str], dict[int | None, StoredResult]] = defaultdict(dict)
+    for each in stored:
+        result = each.result
+        twin = arms[result.arm, digest(result.fingerprint, *result.traits.values())].setdefault(result.seed, each)
+        if twin is not each and twin.result.slides != result.slides:
+            raise BadInput(
+                f"{twin.folder} and {each.folder}: each hold a result of {result.arm} with the seed {result.seed}, "
+                "and the two differ. Keep one."
+            )
+    usual = _with_agreed_truth(stored, study.arm_specs() if study else (), verified)
+    forms = Counter(name for name, _ in arms)
+    for (name, variant), by_seed in sorted(arms.items()):
+        seeds = sorted(by_seed.values(), key=lambda each: each.result.seed or 0)
+        reason = next(filter(None, (each.result.incomplete_reason() for each in seeds)), None)
+        if not reason and any(each.sha256 not in usual for each in seeds):
+            reason = "its slides, cases, labels or regions are not those of the other results."
+        label = name if forms[name] == 1 else f"{name} ({variant[:6]})"
+        fixed = sorted(study.seeds_for(seeds[0].result)) if study and None not in by_seed else None
+        departs = fixed if fixed and set(fixed) != set(by_seed) else None
+        yield BoardEntry(label, seeds, reason, all(each.sha256 in verified for each in seeds), departs)
+
+
+def _with_agreed_truth(stored: Sequence[StoredResult], own: Collection[str], verified: Collection[str]) -> set[str]:
+    """If results disagree on the truth, verified ones decide, then the study's own arms, then the majority."""
+    groups: list[tuple[GroundTruth, list[StoredResult]]] = []
+    for each in sorted(stored, key=lambda each: (each.result.detector.output == "mask", each.result.arm, each.sha256)):
+        if not each.result.incomplete_reason():
+            truth = GroundTruth(each.result)
+            if (group := next((group for theirs, group in groups if theirs.agrees(truth)), None)) is None:
+                groups.append((truth, group := []))
+            group.append(each)
+
+    def weight(group: list[StoredResult]) -> tuple[int, ...]:
+        arms = {each.result.arm for each in group}
+        return sum(each.sha256 in verified for each in group), len(arms.intersection(own)), len(arms)
+
+    return {each.sha256 for each in max((group for _, group in groups), key=weight, default=[])}
+
+
+def _ranks(merits: Sequence[Resampled]) -> Iterator[Rank]:
+    if not merits:
+        return
+    # A column a resample, after the data as they are. Rounded, so that equal figures are equal on every processor.
+    values = np.round([merit.values[: 1 + RANK_RESAMPLES] for merit in merits], 9)
+    values = values[:, ~np.isnan(values).any(axis=0)]
+    places = np.array([1 + (values > own).sum(axis=0) for own in values])
+    tail = (1 - LEVEL) / 2
+    for index, own in enumerate(values):
+        ahead, behind = ((side[:, 1:]).mean(axis=1) for side in (own > values, own < values))
+        resampled = merits[index].cases > 1 and values.shape[1] > 1
+        alike = (np.maximum(ahead, behind) < 1 - tail) if resampled else own[0] == values[:, 0]
+        low, high = np.quantile(places[index], [tail, 1 - tail], method="inverted_cdf").tolist()
+        place, others = int(places[index, 0]), places[alike & (np.arange(len(values)) != index), 0]
+        yield Rank(place, (min(low, place), max(high, place)) if resampled else None, sorted(set(others.tolist())))

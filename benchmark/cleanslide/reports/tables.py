@@ -1,0 +1,129 @@
+"""A leaderboard's tables and remarks, which every format shows alike."""
+
+from collections.abc import Mapping
+from itertools import groupby
+
+from cleanslide.reports.entries import BoardEntry
+from cleanslide.reports.standings import Rank, Standings
+from cleanslide.results.bootstrap import FEW_CASES, Estimate
+from cleanslide.results.study import Published
+from cleanslide.results.table import UNDEFINED, Table, number
+
+ORIGINS = {
+    "synthetic": "These slides are synthetic. The figures do not show how a detector does on real tissue.",
+    "injected": "The artifacts on these slides are injected, not real.",
+}
+_INTERVALS = (
+    "Brackets hold 95% intervals from resampling cases. Rows are tied when the paired resamples cannot tell them apart."
+)
+
+
+def how_ranked(standings: Standings) -> str:
+    return f"{standings.view.how_ranked} {_INTERVALS}"
+
+
+def declared(entry: BoardEntry) -> str:
+    return ", ".join(entry.first.detector.training_data) or "none declared"
+
+
+def between(low: float | None, high: float | None) -> str:
+    return "" if low is None else f"{number(low)} to {number(high)}"
+
+
+def figure(estimate: Estimate | None, intervals: bool = False) -> str:
+    if estimate is None or estimate.value is None:
+        return UNDEFINED
+    bounds = between(estimate.low, estimate.high) if intervals else ""
+    return number(estimate.value) + (f" ({bounds})" if bounds else "")
+
+
+def rank_interval(rank: Rank | None) -> str:
+    return "{} to {}".format(*rank.interval) if rank and rank.interval and len({*rank.interval}) > 1 else ""
+
+
+def ties(rank: Rank | None) -> str:
+    runs = [
+        [place for _, place in run]
+        for _, run in groupby(enumerate(rank.tied_with if rank else ()), lambda p: p[1] - p[0])
+    ]
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+
+
+def headline(standings: Standings, in_full: bool = True) -> Table:
+    rows, metrics = [], standings.view.headline
+    for entry in standings.entries:
+        rank = standings.ranks.get(entry)
+        place = str(rank.place) + (f" ({rank_interval(rank)})" if rank_interval(rank) else "") if rank else UNDEFINED
+        figures = [UNDEFINED if entry.incomplete else figure(entry.estimates[name], in_full) for name in metrics]
+        rows.append([place, entry.name, *figures, ties(rank) or UNDEFINED, *([", ".join(entry.status)] * in_full)])
+    header = ["Rank", "Arm", *metrics.values(), "Tied with", *(["Status"] * in_full)]
+    return Table(f"Results on {standings.title}", header, rows, how_ranked(standings))
+
+
+def details(standings: Standings) -> list[Table]:
+    return [table for table in (_seeds(standings), *standings.view.details(standings)) if table.rows]
+
+
+def _seeds(standings: Standings) -> Table:
+    metrics = standings.view.headline
+    rows = [
+        [each.name, each.seeds, *(between(*each.spread(name) or (None, None)) or UNDEFINED for name in metrics)]
+        for each in standings.complete
+        if len(each.stored) > 1
+    ]
+    return Table("Spread over seeds", ["Arm", "Seeds", *metrics.values()], rows, "Other tables give the seeds' mean.")
+
+
+def published_table(published: Published | None, part: Mapping[str, object] | None = None) -> Table | None:
+    """If `part` holds a result's traits, only the rows of that result's experiment are kept."""
+    results = (
+        [r for r in published.results if part is None or r.experiment == part.get("experiment")] if published else []
+    )
+    if not published or not results:
+        return None
+    metrics = list(dict.fromkeys(name for result in results for name in result.metrics))
+    rows = [
+        [
+            each.arm + (f", experiment {each.experiment}" if each.experiment else ""),
+            UNDEFINED if each.seed is None else str(each.seed),
+            *(f"{each.metrics.get(name, UNDEFINED)}" for name in metrics),
+        ]
+        for each in results
+    ]
+    note = f"From {published.source}. These figures were not made by cleanslide, and have no rank."
+    return Table("Published, and not reproduced", ["Arm", "Seed", *metrics], rows, note)
+
+
+def setup_line(standings: Standings) -> str:
+    first = standings.first
+    digests = f"Data set {first.dataset.digest[:12]}, protocol {first.protocol.digest[:12]}."
+    return f"{standings.view.design(standings)} {digests}"
+
+
+def remarks(standings: Standings) -> list[str]:
+    """Returns each entry's notes, and any reason why it has no rank. A note that all entries share is given once."""
+    notes = {entry: [note for each in entry.stored for note in each.result.notes] for entry in standings.entries}
+    shared = [note for note in standings.first.notes if all(note in own for own in notes.values())]
+    having: dict[str, list[str]] = {}
+    for entry, own in notes.items():
+        for note in dict.fromkeys(note for note in own if note not in shared):
+            having.setdefault(note, []).append(entry.name)
+    found = [*_too_few(standings), *shared, *(f"{', '.join(names)}: {note}" for note, names in having.items())]
+    for entry in standings.entries:
+        if entry.incomplete:
+            found.append(f"{entry.name} is incomplete, and has no rank: {entry.incomplete}")
+        elif entry.is_mask:
+            found.append(f"{entry.name} is a mask, with one operating point, and has no rank among score maps.")
+        if entry.fixed_seeds:
+            found.append(f"{entry.name} has the seeds {entry.seeds}, and the study fixes {entry.fixed_seeds}.")
+        if entry.overlap:
+            found.append(f"{entry.name} is development tier: it was trained on {', '.join(entry.overlap)}.")
+    return found + standings.notes
+
+
+def _too_few(standings: Standings) -> list[str]:
+    few = []
+    for metric, what in standings.view.counted.items():
+        cases = max((entry.resampled(metric).cases for entry in standings.complete[:1]), default=0)
+        few += [f"{what}, n = {cases}"] if 0 < cases < FEW_CASES else []
+    return [f"With under {FEW_CASES} cases, intervals are too narrow to mean 95%: {'; '.join(few)}."] if few else []

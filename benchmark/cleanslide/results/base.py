@@ -1,0 +1,163 @@
+"""What the result files of every track share."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+
+from pydantic import ConfigDict, Field, JsonValue
+
+from cleanslide.data.constants import Origin, Output
+from cleanslide.results.bootstrap import RESAMPLES, Resampled
+from cleanslide.results.metrics import MetricSet, MetricTable, Sample
+from cleanslide.tracks import TrackName
+from cleanslide.userfiles import StrictModel
+
+SCHEMA_VERSION = 1
+
+
+class DatasetRecord(StrictModel):
+    name: str
+    digest: str
+    origin: Origin
+    drawn_from: list[str] = Field([], description="Collections that its slides are part of, such as TCGA.")
+
+    @property
+    def label(self) -> str:
+        """Results on made-up data say so wherever they are shown."""
+        return self.name if self.origin == "real" else f"{self.name} ({self.origin})"
+
+
+class ProtocolRecord(StrictModel):
+    """The other keys hold what the digest is taken of: the protocol's numbers, and each slide's fold or split."""
+
+    model_config = ConfigDict(extra="allow")
+
+    digest: str
+
+
+class DetectorRecord(StrictModel):
+    name: str
+    digest: str
+    code_digest: str | None = Field(None, description="The digest of its code alone, without comments or docs.")
+    preset: str | None = None
+    params: dict[str, JsonValue] = {}
+    weights: dict[str, str] = Field({}, description="The digest of each set of weights.")
+    output: Output
+    version: str | None = None
+    licence: str | None = None
+    source: str | None = None
+    commit: str | None = None
+    container: str | None = None
+    training_data: list[str] = []
+
+    @property
+    def label(self) -> str:
+        return self.name + (f":{self.preset}" if self.preset else "")
+
+
+class Hardware(StrictModel):
+    system: str
+    processor: str
+    cores: int
+    gpus: list[str]
+
+
+class Provenance(StrictModel):
+    runtime: str = Field(description="'process', 'apptainer', or 'supplied' for maps made elsewhere.")
+    runtime_version: str | None = None
+    image_digest: str | None = Field(None, description="For a SIF file, its SHA-256.")
+    host_python: bool = Field(False, description="The container used the host's Python and packages.")
+    precision: str | None = None
+    versions: dict[str, str]
+    detector_versions: dict[str, str] = Field(description="The libraries that the detector imported.")
+    hardware: list[Hardware]
+    seconds: dict[str, float] = Field(description="The time of each stage when it was first computed.")
+    peak_memory_mb: float | None = Field(description="The peak memory of the detector's process.")
+
+
+class BaseResult(StrictModel):
+    METRICS: ClassVar[MetricTable]
+
+    schema_version: Literal[1]
+    task: TrackName
+    arm: str
+    dataset: DatasetRecord
+    protocol: ProtocolRecord
+    detector: DetectorRecord
+    seed: int | None = Field(description="Null for supplied maps.")
+    incomplete: str | None = Field(description="Why the result cannot be ranked or compared; null if it can.")
+    notes: list[str]
+    metrics: MetricSet
+    provenance: Provenance
+
+    if TYPE_CHECKING:
+        slides: Sequence[Any]  # Each track declares its own. All have a `name`.
+
+    @property
+    def comparison_key(self) -> tuple[str, str]:
+        """Two results can be compared if this is the same for both."""
+        return self.dataset.digest, self.protocol.digest
+
+    @property
+    def fingerprint(self) -> tuple[object, ...]:
+        """The seeds of one arm share this."""
+        return *self.comparison_key, self.detector.digest
+
+    @property
+    @abstractmethod
+    def traits(self) -> dict[str, object]:
+        """What sets the arm apart, other than its detector."""
+
+    @abstractmethod
+    def sample(self, resamples: int) -> Sample:
+        """Returns the counts with a row of weights for the data as they are, and one for each resample."""
+
+    @abstractmethod
+    def slide_sample(self) -> Sample:
+        """Returns the counts with one row of weights for each slide, which picks out that slide."""
+
+    @abstractmethod
+    def slide_list(self) -> str:
+        """Returns its slides, with their cases and folds or splits, as text to compare."""
+
+    @abstractmethod
+    def truth(self) -> dict[str, dict[tuple[str, str], int]]:
+        """Returns the size of each slide and class, in each region. No detector can change these."""
+
+    @abstractmethod
+    def incomplete_reason(self) -> str | None:
+        """Returns why it cannot be ranked or compared, going by its own statement and by its counts."""
+
+    @abstractmethod
+    def declarations(self) -> dict[str, object]:
+        """Returns what it states about its training, which a rerun must repeat exactly."""
+
+    @abstractmethod
+    def slide_figures(self) -> dict[str, float]:
+        """Returns figures of single slides, which a rerun must repeat within a wider tolerance than the metrics."""
+
+    def fold_figures(self) -> dict[str, float | None]:
+        """Returns figures that verdicts rest on, which a rerun must repeat as closely as the metrics."""
+        return {}
+
+    def columns(self) -> dict[str, object]:
+        """Returns the track's own columns for `load_results`."""
+        return {}
+
+    def resampled(self, resamples: int = RESAMPLES) -> dict[str, Resampled]:
+        """Computes every metric from the counts."""
+        return self.METRICS.resample(self.sample(resamples))
+
+    def by_slide(self, metric: str) -> dict[str, float]:
+        """Returns a metric's value on each slide, or NaN where the slide plays no part in it."""
+        values = self.METRICS.compute(metric, self.slide_sample()).values.tolist()
+        return dict(zip((slide.name for slide in self.slides), values, strict=True))
+
+    def with_metrics(self, keep: bool = True) -> Self:
+        """Works out from the counts the metrics that it lacks or, unless `keep` is set, all of them."""
+        stated, names = self.metrics.by_name() if keep else {}, self.METRICS.names(self.sample(0))
+        if stated.keys() >= {*names}:
+            return self
+        sample = self.sample(RESAMPLES)
+        found = {name: stated.get(name) or self.METRICS.compute(name, sample).estimate() for name in names}
+        return self.model_copy(update={"metrics": self.metrics.of(found | stated)})

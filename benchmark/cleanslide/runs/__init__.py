@@ -1,1 +1,0 @@
-"""Takes a study through all the stages: what to do is planned apart from doing it."""

@@ -1,0 +1,1 @@
+"""A submitted detector and the process that it runs in: its manifest, weights, container, features and fits."""

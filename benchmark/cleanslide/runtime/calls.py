@@ -1,0 +1,102 @@
+"""The calls of the detector contract, with every answer checked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cleanslide.data.constants import WINDOW_CELLS
+from cleanslide.data.phantom.recipes import sample_window
+from cleanslide.errors import BadInput, NotFinite, WrongShape
+from cleanslide.runtime.detector import IMPORT, Detector
+from cleanslide.runtime.process import Arrays, Message, Process, Settings, launch
+from cleanslide.runtime.worker.pool import PIXELS
+
+_LARGEST = float(np.finfo(np.float32).max) / 2
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    fits: bool
+    saves: bool
+    compares: bool = False
+
+
+def probe(detector: Detector, settings: Settings) -> Capabilities:
+    """Imports the detector, to learn which optional methods it has and whether it takes its parameters."""
+    with launch(detector, replace(settings, forks=False), {}) as process:
+        reply = process.last_reply
+        methods = set(map(str, reply["methods"])) if isinstance(reply.get("methods"), list) else set()
+        if missing := {"score", *(f"encode_{name}" for name in detector.encoders)} - methods:
+            raise process.failure(f"has no method {', '.join(sorted(missing))}")
+        if len({"save", "load"} & methods) == 1:
+            raise process.failure("has only one of save and load. Give it both, or neither")
+        process.commit(IMPORT)
+    if refused := reply.get("refused"):
+        raise BadInput(f"{detector.submission.folder}: Detector() {refused!r:.200}. Check --set and [params].")
+    return Capabilities(fits="fit" in methods, saves={"fit", "save"} <= methods, compares="compare_fits" in methods)
+
+
+@contextmanager
+def constructed(detector: Detector, settings: Settings, **folders: tuple[Path, bool]) -> Iterator[Process]:
+    with launch(detector, settings, folders) as process:
+        needs_gpu = detector.device == "gpu"
+        sample = {"sample": sample_window(detector.cache)} if detector.manifest.tuner else {}
+        process.call("construct", sample, params=detector.params, weights=process.sandbox.weights, needs_gpu=needs_gpu)
+        yield process
+
+
+def _array(process: Process, answer: Message, method: str) -> np.ndarray:
+    reply, arrays = answer
+    if "out" not in arrays:
+        raise process.failure(f"returned {reply.get('instead')!r:.200} from {method}, not real numbers", WrongShape)
+    return arrays["out"]
+
+
+def encode(process: Process, name: str, tiles: np.ndarray) -> np.ndarray:
+    out = _array(process, process.call("encode", {PIXELS: tiles}, name=name), f"encode_{name}")
+    if out.shape[:1] != tiles.shape[:1]:
+        raise process.failure(f"returned shape {out.shape} from encode_{name} for {len(tiles)} tiles", WrongShape)
+    if not np.isfinite(out).all():
+        raise process.failure(f"returned NaN or infinite values from encode_{name}", NotFinite)
+    return out
+
+
+def compare_fits(process: Process, folders: list[str], windows: Arrays, seeds: list[int]) -> tuple[np.ndarray, ...]:
+    _, found = process.call("compare_fits", windows, seeds=seeds, folders=folders)
+    errors, differences = (found.get(name, np.empty(0)) for name in ("errors", "differences"))
+    n, m = len(seeds), len(folders)
+    if (errors.shape, differences.shape[:-1]) != ((n, m), (n, m, m)) or not differences.size:
+        raise process.failure(f"must return errors ({n}, {m}) and differences ({n}, {m}, {m}, blocks)", WrongShape)
+    if not (np.isfinite(errors).all() and np.isfinite(differences).all()):
+        raise process.failure("returned NaN or infinite values from compare_fits", NotFinite)
+    return errors, differences
+
+
+def _check_finite(process: Process, scores: np.ndarray) -> None:
+    if not (np.abs(scores, dtype=np.float64) < _LARGEST).all():
+        raise process.failure("returned NaN or infinite scores", NotFinite)
+
+
+def classify(process: Process, patches: Arrays, seeds: list[int]) -> np.ndarray:
+    out = _array(process, process.call("score", patches, seeds=seeds), "score")
+    if out.shape not in ((len(seeds),), (len(seeds), 1)):
+        raise process.failure(f"returned shape {out.shape} from score. It must be ({len(seeds)},)", WrongShape)
+    _check_finite(process, out)
+    return out.ravel()
+
+
+def score(process: Process, windows: Arrays, seeds: list[int]) -> np.ndarray:
+    out = _array(process, process.call("score", windows, seeds=seeds), "score")
+    if out.ndim != 3 or len(out) != len(seeds) or not out.size or any(WINDOW_CELLS % side for side in out.shape[1:]):
+        raise process.failure(
+            f"returned shape {out.shape} from score. "
+            f"It must be ({len(seeds)}, h, w), where h and w divide {WINDOW_CELLS}",
+            WrongShape,
+        )
+    _check_finite(process, out)
+    if process.detector.manifest.output == "mask" and not np.isin(out, (0, 1)).all():
+        raise process.failure('returned values other than 0 and 1, though its output is "mask"')
+    return out

@@ -1,0 +1,1 @@
+"""Builds images and runs programs in them, with Apptainer or SingularityCE."""

@@ -1,1 +1,0 @@
-"""Quality control of new slides, by a fitted detector with a frozen threshold."""

@@ -1,1 +1,0 @@
-"""Data sets, the pixels of their slides, and the truth about them."""

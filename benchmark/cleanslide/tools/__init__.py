@@ -1,0 +1,1 @@
+"""The commands that put the other packages to work."""

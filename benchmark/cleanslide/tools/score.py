@@ -1,0 +1,72 @@
+"""`score` judges maps or masks that another tool made, on the harness's own windows and regions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from cleanslide.artifact.assembly import assemble
+from cleanslide.artifact.counts.evaluation import FoldEvaluation, SlideMap
+from cleanslide.artifact.maps.supplied import find_maps, import_map, output_of
+from cleanslide.artifact.overlay import overlay_tasks
+from cleanslide.artifact.result import PoolRecord
+from cleanslide.artifact.run import ArtifactRun
+from cleanslide.artifact.study import artifact_study
+from cleanslide.cache.digests import digest
+from cleanslide.errors import Problems
+from cleanslide.execution.context import run_context
+from cleanslide.execution.plan import Plan, complete
+from cleanslide.reports.run_folder import Report, RunFolder
+from cleanslide.results.base import DetectorRecord
+from cleanslide.results.study import choose_study
+from cleanslide.userfiles import as_bad_input
+
+
+def score(
+    study: str | Path | None = None,
+    *,
+    maps: str | Path,
+    name: str,
+    out: str | Path,
+    dataset: str | Path | None = None,
+    training_data: Sequence[str] = (),
+    **options: Any,
+) -> Report:
+    """`maps` is a folder with `<slide>.npy` (scores) or `<slide>.png` (a finished mask) for every labelled slide.
+
+    It may instead be the folder that GrandQC or HistoQC wrote.
+    """
+    chosen, folder, problems = artifact_study(choose_study(study, dataset)), RunFolder(out), Problems()
+    if not name.strip():
+        problems.add("--name: is empty. Give the tool's name.")
+    with problems.gather():
+        folder.prepare()
+    with run_context(options) as context:
+        run, cache = ArtifactRun(chosen, context), context.cache
+        with problems.gather():
+            listing, *_ = run.read_listings(problems)
+            folder.check_room([(name, None, listing.name)], problems)
+            with problems.gather():
+                files, tool = find_maps(Path(maps), listing.slide_names(), problems)
+            run.open_data(problems)
+        problems.raise_any()
+        cohort, digests, imported = run.cohorts[None], {}, {}
+        for slide, layout in cohort.layouts.items():
+            with problems.gather(), as_bad_input(files[slide]):
+                digests[slide] = (source := cache.hashed(files[slide])).digest
+                imported[slide] = SlideMap(layout, import_map(source, layout.slide.pixels.slide, tool))
+        problems.raise_any()
+        run.prepare()
+
+        output = output_of(next(iter(files.values())))
+        evaluations = [
+            FoldEvaluation.of(fold, [imported[each.slide.name] for each in cohort.held_out(fold)], output, cache)
+            for fold in cohort.dataset.folds
+        ]
+        complete(context.executor, Plan.of({each.fold: each for each in evaluations}))
+        record = DetectorRecord(name=name, digest=digest(digests), output=output, training_data=[*training_data])
+        notes = [tool.note] if tool else []
+        folder.write_results([assemble(name, record, PoolRecord(name="none"), None, evaluations, cohort, notes)])
+        if context.options.overlays:
+            folder.write_overlays(overlay_tasks({name: evaluations}, cohort, cache), name, context.executor)
+        folder.write_board(chosen, run.comparison_keys())
+    return folder.report

@@ -1,1 +1,0 @@
-"""Whether one arm is confirmed as better than another, by criteria that were fixed beforehand."""
