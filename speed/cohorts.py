@@ -7,7 +7,7 @@ from pathlib import Path
 from cleanslide.data.datasets.listing import read_listing
 from cleanslide.data.phantom.recipes import read_recipes
 from cleanslide.errors import Problems
-from cleanslide.runtime.hardware import cores
+from cleanslide.runtime.placement import cores
 from makers import ROOT
 
 SEED = 9  # Not that of any built-in cohort.

@@ -13,7 +13,7 @@ from PIL import Image
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
-from cleanslide.artifact.criteria.arm import ArmResults
+from cleanslide.artifact.criteria.base import ArmResults
 from cleanslide.artifact.criteria.pairwise import Bootstrap
 from cleanslide.data.datasets.card import Card
 from cleanslide.data.phantom.recipes import SectionRecipe, draw_slide
@@ -24,7 +24,7 @@ from cleanslide.tumor.patches.classes import candidates, read_lesions
 from cleanslide.tumor.patches.macenko import CUSTOMARY, normalised
 from makers import ROOT, pixels_of, result_of
 from nodes import as_sets, box_by_box
-from test_threshold import our_flags, protocol_flags
+from threshold_rule import our_flags, protocol_flags
 
 sys.path.append(str(ROOT / "detectors/knn"))
 pytestmark = pytest.mark.parametrize("side", ["cleanslide", "peer"])

@@ -12,15 +12,15 @@ import psutil
 import tifffile
 from PIL import Image
 
-from cleanslide.artifact.counts.records import RegionCounts, SlideCounts
-from cleanslide.artifact.metrics import measure
-from cleanslide.artifact.protocol import REGIONS, ProtocolOptions
+from cleanslide.artifact.metrics import RegionCounts, SlideCounts, measure
+from cleanslide.artifact.protocol import REGIONS
 from cleanslide.artifact.result import Result
 from cleanslide.data.datasets.dataset import open_dataset
 from cleanslide.data.datasets.listing import read_listing
 from cleanslide.data.slides.reader import Pixels
-from cleanslide.data.slides.slide import describe_slide
+from cleanslide.data.slides.slide import Slide, describe_slide
 from cleanslide.errors import Problems
+from cleanslide.results.files import result_bytes
 from cleanslide.runtime.worker.tuner import Tuner
 
 ROOT = Path(__file__).parent.parent
@@ -89,12 +89,12 @@ class Detector:
 
 def pixels_of(path, cache, mpp=None, level="exact"):
     slide = describe_slide(path, mpp, level)
-    return Pixels.of(slide, cache.content_digest(slide.files()), cache)
+    return Pixels.of(slide, cache)
 
 
 def dataset_at(folder, cache, **protocol):
     problems = Problems()
-    return open_dataset(read_listing(folder, Path(), cache, problems), ProtocolOptions(**protocol), cache, problems)
+    return open_dataset(read_listing(folder, Path(), cache, problems), cache, problems, **protocol)
 
 
 def command(*arguments):
@@ -173,3 +173,12 @@ def result_of(arm, false_positives, seed=42, focus=700, **changes):
         },
     }
     return Result.model_validate(fields | changes)
+
+
+def slide_of(width, height):
+    return Slide(Path("a.svs"), None, ((width, height),), (1.0,), 1.0, 0, (width, height))
+
+
+def write_result(result, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(result_bytes(result))

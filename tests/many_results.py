@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from cleanslide.artifact.counts.records import CurveCounts, FoldRule
-from cleanslide.artifact.metrics import measure
+from cleanslide.artifact.metrics import CurveCounts, FoldRule, measure
 from cleanslide.cache.digests import digest, slug
-from makers import result_of, slide_counts
+from makers import result_of, slide_counts, write_result
 
 TYPES = ("focus", "fold", "pen", "bubble")
 THRESHOLDS = -ndtri(np.geomspace(1e-4, 0.99, 64))

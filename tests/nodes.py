@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import shapely
 
-from cleanslide.data.phantom.lymph import OUTLINES, NodeRecipe
+from cleanslide.data.phantom.histology import OUTLINES, NodeRecipe
 
 STUDY = 'task = "tumor"\ndataset = "{dataset}"\n[patches]\nsize_px = 64\nper_class = 100\ntest_per_class = 40\n'
 REDNESS = """

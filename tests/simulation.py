@@ -9,9 +9,11 @@ from functools import cache
 
 import numpy as np
 
-from cleanslide.artifact.criteria.arm import ArmResults
+from cleanslide.artifact.criteria.base import ArmResults
 from cleanslide.artifact.criteria.pairwise import Ratio, default_criteria
 from cleanslide.artifact.criteria.verdict import judge
+from cleanslide.artifact.metrics import METRICS, CellSample
+from cleanslide.results.bootstrap import RESAMPLES
 from makers import result_of, slide_counts
 
 HEAVY_RATE, LIGHT_MEDIAN, LIGHT_SD = 0.47, 0.01, 1.2
@@ -66,7 +68,9 @@ def coverage(slides, heavy, fits, trials=2000):
     rates, cells = cohort(rng, many, heavy)
     truth = false_positives(rng, rates, cells, np.arange(many), 1).sum() / cells.sum()
     arms = (arm("arm", rng, *cohort(rng, slides, heavy), fits, 1) for _ in range(trials))
-    estimates = [resample(each.slides)["clean_fp.entropy"].estimate() for each in arms]
+    estimates = [
+        METRICS.compute("clean_fp.entropy", CellSample.resampled(each.slides, RESAMPLES)).estimate() for each in arms
+    ]
     return np.mean([each.low <= truth <= each.high for each in estimates])
 
 

@@ -5,32 +5,25 @@ import sys
 
 import pytest
 
+from cleanslide.tracks import TRACK_NAMES
 from makers import ROOT
 
 PACKAGE = ROOT / "benchmark/cleanslide"
-STAGES = [
-    "cache",
-    "slides",
-    "phantom",
-    "tissue",
-    "pools",
-    "containers",
-    "detection",
-    "patches",
-    "maps",
-    "counts",
-    "metrics",
-    "verdicts",
-    "boards",
-    "gate",
-    "runs",
-    "submissions",
-    "cohorts",
-    "screening",
-    "fetching",
-    "analysis",
-    "cli",
-]
+
+
+PACKAGES = ["cache", "data", "runtime", "execution", "results", "reports", "artifact", "tumor", "tools", "cli"]
+
+
+def test_a_package_imports_only_from_those_below_it_and_no_track_from_another():
+    assert {folder.parent.name for folder in PACKAGE.glob("*/__init__.py")} == set(PACKAGES)
+    for index, package in enumerate(PACKAGES):
+        used = {name.split(".")[1] for name in imported_by(PACKAGE / package) if name.startswith("cleanslide.")}
+        assert used.isdisjoint(PACKAGES[index + 1 :]), package
+        assert package not in TRACK_NAMES or used & {*TRACK_NAMES} == {package}
+
+
+def test_the_tests_mirror_the_packages():
+    assert {folder.parent.name for folder in ROOT.glob("tests/*/test_*.py")} == {*PACKAGES, "detectors"}
 
 
 def imported_by(path):
@@ -42,15 +35,8 @@ def imported_by(path):
                 yield node.module
 
 
-def test_a_stage_imports_only_from_earlier_ones():
-    assert {folder.parent.name for folder in PACKAGE.glob("*/__init__.py")} == set(STAGES)
-    for index, stage in enumerate(STAGES):
-        used = {name.split(".")[1] for name in imported_by(PACKAGE / stage) if name.startswith("cleanslide.")}
-        assert used.isdisjoint(STAGES[index + 1 :]), stage
-
-
 def test_the_worker_needs_only_numpy_and_detectors_have_no_private_way_in():
-    for file in (PACKAGE / "detection/worker").glob("*.py"):
+    for file in (PACKAGE / "runtime/worker").glob("*.py"):
         allowed = {"numpy", "torch"} if file.name == "tuner.py" else {"numpy"}  # Only once a detector uses it.
         assert {name.split(".")[0] for name in imported_by(file)} - sys.stdlib_module_names <= allowed
     assert not any(name.startswith("cleanslide") for name in imported_by(ROOT / "detectors"))

@@ -37,7 +37,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install tox && tox -e checks
+      - run: pip install tox && tox
 
   # A stranger's code runs here, so this job has no secret and no token.
   submissions:
@@ -57,7 +57,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install .
+      - run: pip install ".[torch]"
       - name: The tables follow from the results, and the results from their counts
         run: cleanslide board leaderboards --out leaderboards --check
       - name: Validate each new detector

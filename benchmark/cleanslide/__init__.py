@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cleanslide.results.files import result_schema as result_schema
     from cleanslide.results.gate import check as check
     from cleanslide.tools.analyse.report import analyse as analyse
-    from cleanslide.tools.audit.report import audit as audit
+    from cleanslide.tools.audit import audit as audit
     from cleanslide.tools.fetch import fetch as fetch
     from cleanslide.tools.inject import inject as inject
     from cleanslide.tools.inspect import inspect as inspect
@@ -48,7 +48,7 @@ _EXPORTS = {
     "results.files": ["load_results", "read_result", "result_schema"],
     "results.gate": ["check"],
     "tools.analyse.report": ["analyse"],
-    "tools.audit.report": ["audit"],
+    "tools.audit": ["audit"],
     "tools.fetch": ["fetch"],
     "tools.inject": ["inject"],
     "tools.inspect": ["inspect"],

@@ -122,7 +122,7 @@ class OutputFolder:
     def check_free_for(self, names: Iterable[str]) -> None:
         if theirs := self.in_the_way(names):
             raise BadInput(
-                f"{self.path}: {shorten_list(theirs)} was not written by cleanslide, or has been changed since. "
+                f"{self.path}/{shorten_list(theirs)}: was not written by cleanslide, or has been changed since. "
                 "Move it, or give --out another folder."
             )
 

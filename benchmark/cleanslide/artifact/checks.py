@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cleanslide.artifact.maps.inputs import Inputs
-from cleanslide.artifact.maps.scoring import on_cells, window_seed
-from cleanslide.artifact.pools.boxes import cells_of, pool_patches, scoring_windows
+from cleanslide.artifact.maps.scoring import Inputs, on_cells, window_seed
+from cleanslide.artifact.pools.layout import cells_of, pool_patches, scoring_windows
 from cleanslide.artifact.pools.pool import Pool, SlidePool
 from cleanslide.cache.store import Cache
 from cleanslide.data.datasets.dataset import open_dataset

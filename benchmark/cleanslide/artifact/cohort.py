@@ -1,15 +1,23 @@
-"""A cohort is a data set under a protocol, with each slide's layout and the cohort that its pools come from."""
+"""A cohort is a data set under a protocol, with each slide's layout. A dry run gets stand-ins for both."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from cleanslide.artifact.pools.layout import Layout
+import numpy as np
+
+from cleanslide.artifact.pools.layout import Layout, pool_patches, scoring_windows
+from cleanslide.artifact.pools.pool import PoolSpec
 from cleanslide.artifact.protocol import ProtocolOptions
 from cleanslide.cache.digests import digest
-from cleanslide.cache.store import Cache
-from cleanslide.data.constants import TISSUE_METHODS, WINDOW_PX
-from cleanslide.data.datasets.dataset import Dataset, check_apart, open_dataset
+from cleanslide.cache.store import Cache, HashedFiles
+from cleanslide.data.annotations.truth import Truth
+from cleanslide.data.constants import MPP, TISSUE_METHODS, WINDOW_PX
+from cleanslide.data.datasets.dataset import Dataset, LabelledSlide, check_apart, open_dataset
 from cleanslide.data.datasets.listing import Listing
+from cleanslide.data.phantom.recipes import read_recipes
+from cleanslide.data.slides.reader import Corner, Pixels
+from cleanslide.data.slides.slide import Slide
 from cleanslide.errors import Problems
 from cleanslide.execution.context import RunContext
 from cleanslide.execution.slides import generated, open_in_parallel
@@ -70,10 +78,10 @@ class Cohort:
         if blank := [name for name in unscored if name not in pale]:
             yield f"These slides have too little tissue, and are in no pool or metric: {', '.join(blank)}."
         if pale:
-            yield f"These slides have too little saturation tissue to be scored, and are only in pools: {', '.join(pale)}."
+            yield f"These slides have too little saturation tissue to score, and are only in pools: {', '.join(pale)}."
         scored = {name: each.slide.pixels.slide for name, each in self.layouts.items() if each.windows}
         if narrow := [name for name, slide in scored.items() if min(slide.size_px) < WINDOW_PX]:
-            yield f"These slides are narrower than a window, so they are padded and are in no pool: {', '.join(narrow)}."
+            yield f"These slides are narrower than a window, so they are padded and in no pool: {', '.join(narrow)}."
 
 
 Cohorts = Mapping[str | None, Cohort]  # By an arm's `test_on`. The study's own is under None.
@@ -85,3 +93,39 @@ def open_cohort(listing: Listing, protocol: ProtocolOptions, context: RunContext
         open_in_parallel(listing, protocol.level, context)
     dataset = open_dataset(listing, context.cache, problems, protocol.level, protocol.folds, protocol.fold_seed)
     return Cohort.of(listing, dataset, protocol, context.cache)
+
+
+class _GuessedLayout(Layout):
+    """Treats the whole slide as clean tissue."""
+
+    @cached_property
+    def _corners(self) -> dict[str, tuple[Corner, ...]]:
+        tissue = np.ones(self.slide.pixels.slide.grid, bool)
+        patches = tuple(pool_patches(tissue, ~tissue))
+        return {"windows": tuple(scoring_windows(tissue)), **dict.fromkeys(TISSUE_METHODS, patches)}
+
+
+def with_guessed_layouts(cohort: Cohort) -> Cohort:
+    layouts = {
+        name: each if each.entry.done else _GuessedLayout(each.slide, each.masks, each.entry, each.stats, each.stain)
+        for name, each in cohort.layouts.items()
+    }
+    return replace(cohort, layouts=layouts, fit_on=cohort.fit_on and with_guessed_layouts(cohort.fit_on))
+
+
+def with_ink_kept(spec: PoolSpec) -> PoolSpec:
+    """The colour rule cannot be applied, since it needs the patches' pixels."""
+    rule = spec.rule.model_copy(update={"ink": "keep"})
+    return PoolSpec(rule, spec.ink_list, spec.size_of and with_ink_kept(spec.size_of))
+
+
+def ungenerated_cohort(listing: Listing, protocol: ProtocolOptions, cache: Cache) -> Cohort:
+    """The sizes of generated slides are known before the slides are made."""
+    (listing, recipes), slides = read_recipes(listing, cache), []
+    for index, (row, recipe) in enumerate(zip(listing.rows, recipes, strict=True)):
+        entry, size = recipe.entry(cache), (recipe.width_px, recipe.height_px)
+        header = Slide(row.slide, "generic-tiff", (size,), (1.0,), MPP, 0, size)
+        pixels, fold = Pixels(header, entry.key, entry, HashedFiles((), "", (), cache)), row.fold or f"F{index % 4 + 1}"
+        truth = Truth(entry, (None, None), (), False, ())
+        slides.append(LabelledSlide(recipe.name, row.case or recipe.name, fold, entry.key, pixels, truth))
+    return Cohort.of(listing, Dataset(listing.name, listing.path, "", "synthetic", tuple(slides), ()), protocol, cache)

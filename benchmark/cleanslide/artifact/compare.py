@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cleanslide.artifact.criteria.arm import ArmResults
+from cleanslide.artifact.criteria.base import ArmResults
 from cleanslide.artifact.criteria.pairwise import Bootstrap, Criterion, NotHigher, Ratio, Sensitivity, default_criteria
 from cleanslide.artifact.criteria.verdict import CriterionResult, Verdict, judge
 from cleanslide.artifact.result import Result
 from cleanslide.artifact.study import ArtifactStudy, Comparison
 from cleanslide.errors import BadInput
 from cleanslide.reports.collection import Collection
-from cleanslide.reports.entries import BoardEntry
-from cleanslide.reports.standings import Standings
+from cleanslide.reports.standings import BoardEntry, Standings
 from cleanslide.results.study import Published
 from cleanslide.results.table import UNDEFINED, Table
 

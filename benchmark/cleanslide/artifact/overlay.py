@@ -1,4 +1,4 @@
-"""Draws one picture for each slide: the truth, and beside it each arm's flags and the region that they are counted in."""
+"""Draws a picture of each slide: the truth, and beside it each arm's flags and the region that they are counted in."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cleanslide.artifact.cohort import Cohort
-from cleanslide.artifact.counts.evaluation import FoldEvaluation
+from cleanslide.artifact.counts import FoldEvaluation
 from cleanslide.artifact.pools.layout import Layout
 from cleanslide.artifact.protocol import PRIMARY_REGION
 from cleanslide.cache.store import Cache, Draft

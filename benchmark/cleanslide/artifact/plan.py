@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from math import prod
 
 from cleanslide.artifact.cohort import Cohort, Cohorts
-from cleanslide.artifact.counts.evaluation import FoldEvaluation, SlideMap
+from cleanslide.artifact.counts import FoldEvaluation, SlideMap
 from cleanslide.artifact.maps.scoring import ScoreSlides
 from cleanslide.artifact.pools.layout import Layout
 from cleanslide.artifact.pools.patch_stats import measure_patches
 from cleanslide.artifact.pools.pool import Pool, PoolSpec, build_pool
-from cleanslide.artifact.pools.stain import measure_stain
+from cleanslide.artifact.pools.records import measure_stain
 from cleanslide.artifact.protocol import PATCH_MIN_TISSUE
 from cleanslide.cache.store import Cache, Draft
 from cleanslide.data.constants import WINDOW_PX
-from cleanslide.data.tissue.entropy import entropy_size
+from cleanslide.data.tissue import entropy_size
 from cleanslide.errors import BadInput, Problems
 from cleanslide.execution.arms import Arm, LoadedArm, Trial
 from cleanslide.execution.context import RunContext

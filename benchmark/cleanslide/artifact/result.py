@@ -5,8 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from cleanslide.artifact.counts.records import FoldRule, SlideCounts
-from cleanslide.artifact.metrics import METRICS, CellSample, Metrics, clean_fp_counts
+from cleanslide.artifact.metrics import METRICS, CellSample, FoldRule, Metrics, SlideCounts, clean_fp_counts
 from cleanslide.artifact.protocol import REGIONS, SENSITIVITY_REGION
 from cleanslide.data.constants import TissueMethod
 from cleanslide.errors import shorten_list

@@ -1,32 +1,42 @@
-"""Runs a study of the artifact track."""
+"""Runs a study of the artifact track, and puts its results together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from cleanslide.artifact.assembly import assemble
-from cleanslide.artifact.cohort import Cohort, open_cohort
+import numpy as np
+
+from cleanslide.artifact.cohort import Cohort, open_cohort, ungenerated_cohort, with_guessed_layouts, with_ink_kept
 from cleanslide.artifact.compare import beside_published, judge_in, questions
+from cleanslide.artifact.counts import FoldEvaluation
+from cleanslide.artifact.criteria.base import forced_folds
 from cleanslide.artifact.criteria.verdict import Verdict
-from cleanslide.artifact.dry_run import ungenerated_cohort, with_guessed_layouts, with_ink_kept
+from cleanslide.artifact.metrics import SlideCounts, measure
 from cleanslide.artifact.overlay import overlay_tasks
 from cleanslide.artifact.plan import ArtifactArm, ArtifactTrial, lay_out, layout_plan, plan_trials
 from cleanslide.artifact.pools.pool import PoolSpec
 from cleanslide.artifact.pools.records import check_masks, pool_notes, pool_record, read_pool_spec, stain_record
-from cleanslide.artifact.protocol import DEFAULT_POOL, PLAIN_POOLS, ProtocolOptions
-from cleanslide.artifact.result import Result
+from cleanslide.artifact.protocol import DEFAULT_POOL, PLAIN_POOLS, SENSITIVITY_REGION, ProtocolOptions
+from cleanslide.artifact.result import PoolRecord, Result
 from cleanslide.artifact.study import ArtifactStudy, Comparison
 from cleanslide.builtin import require_built_in
 from cleanslide.cache.digests import slug
+from cleanslide.data.constants import Output
 from cleanslide.data.datasets.listing import CARD_FILE, Listing, read_listing
 from cleanslide.data.datasets.splits import group_by
-from cleanslide.errors import BadInput, Problems
+from cleanslide.errors import Problems
 from cleanslide.execution.plan import EntryTask, Plan
 from cleanslide.execution.slides import generation_plan
-from cleanslide.results.run import RunRequest, StudyRun
+from cleanslide.results.base import DetectorRecord
+from cleanslide.results.metrics import MetricSet
+from cleanslide.results.run import RunRequest, StudyRun, detector_record, provenance_of
 from cleanslide.results.study import BaseStudy, choose_study
 from cleanslide.results.table import Table
+from cleanslide.runtime.calls import Cost
+from cleanslide.runtime.detector import Detector
 from cleanslide.runtime.manifest import Submission, find_submission
 from cleanslide.userfiles import as_bad_input
+
+_INVERTED_AUROC = 0.45
 
 
 class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
@@ -37,9 +47,13 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
         pools = [request.pools] if isinstance(request.pools, str) else request.pools
         if taken := self.study.pools.keys() & PLAIN_POOLS.keys():
             problems.add(f"{self.study.file}: the pool '{min(taken)}' is built in. Give yours another name.")
-        if request.detector is not None:
-            return self._outside_arms(find_submission(request.detector, request.params), pools, request.seeds)
         study, arms = self.study, []
+        if request.detector is not None:
+            for pool in (pool for pool in pools if pool not in study.pool_rules):
+                problems.add(f"--pool {pool}: unknown. The pools are {', '.join(study.pool_rules)}.")
+            submission = find_submission(request.detector, request.params)
+            known = [pool for pool in pools if pool in study.pool_rules]
+            return self._outside_arms(submission, known, request.seeds) if known or not pools else []
         for pool in (pool for pool in pools if pool not in {arm.pool for arm in study.arms.values()}):
             problems.add(f"--pool {pool}: no arm of the study uses it. Add --detector to run one on it.")
         for name, arm in study.arms.items():
@@ -54,10 +68,6 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
         """Puts a detector on the study's pools and seeds, and in each comparison that it makes within one detector."""
         study, arms, self.label = self.study, [], submission.arm_name
         pools = pools or [arm.pool for arm in study.arms.values()] or [*study.pools] or [DEFAULT_POOL]
-        if unknown := [pool for pool in pools if pool not in study.pool_rules]:
-            raise BadInput(
-                *(f"--pool {pool}: unknown. The pools are {', '.join(study.pool_rules)}." for pool in unknown)
-            )
         for pool in dict.fromkeys(pools):
             for test_on in dict.fromkeys([arm.test_on for arm in study.arms.values() if arm.pool == pool] or [None]):
                 theirs = [seed for arm in study.arms_on(pool, test_on) for seed in study.seeds_of(arm)]
@@ -147,10 +157,8 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
 
     def result_of(self, trial: ArtifactTrial) -> Result:
         arm, cohort = trial.loaded.arm, trial.cohort
-        pool, notes = (
-            pool_record(arm.pool, trial.spec, trial.pools, cohort),
-            pool_notes(trial.spec, trial.pools, cohort),
-        )
+        pool = pool_record(arm.pool, trial.spec, trial.pools, cohort)
+        notes = pool_notes(trial.spec, trial.pools, cohort)
         result = assemble(arm.name, trial.loaded.detector, pool, trial.seed, trial.evaluations, cohort, notes)
         return result.model_copy(update={"stain": stain_record(trial.pools, cohort)})
 
@@ -188,10 +196,67 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
             return None, f"Its pool is not what '{pool.name}' means. If a study defines it so, give --study."
         if own and own.pool != pool.name:
             return None, f"The study's arm '{claimed.arm}' has the pool '{own.pool}', not '{pool.name}'."
-        return ArtifactArm(claimed.arm, submission, (claimed.seed or 0,), pool.name, test_on), _suffix(
-            pool.name, test_on
-        )
+        arm = ArtifactArm(claimed.arm, submission, (claimed.seed or 0,), pool.name, test_on)
+        return arm, _suffix(pool.name, test_on)
 
 
 def _suffix(pool: str, test_on: str | None) -> str:
     return f"-{pool}" + (f"-on-{Path(test_on).name}" if test_on else "")
+
+
+def assemble(
+    arm: str,
+    detector: Detector | DetectorRecord,
+    pool: PoolRecord,
+    seed: int | None,
+    evaluations: Sequence[FoldEvaluation],
+    cohort: Cohort,
+    notes: Iterable[str] = (),
+) -> Result:
+    """For supplied maps, `detector` is only a record."""
+    rules, by_fold, costs = zip(*(evaluation.records() for evaluation in evaluations), strict=True)
+    slides = sorted((slide for fold in by_fold for slide in fold), key=lambda slide: slide.name)
+    ran, record = (detector, detector_record(detector)) if isinstance(detector, Detector) else (None, detector)
+    metrics = measure(slides)
+    result = Result(
+        schema_version=1,
+        task="artifact",
+        arm=arm,
+        dataset=cohort.dataset_record,
+        protocol=cohort.protocol_record,
+        detector=record,
+        pool=pool,
+        seed=seed,
+        incomplete=None,
+        notes=[*cohort.notes(), *notes, *_remarks(metrics, slides, record.output)],
+        metrics=metrics,
+        folds=list(rules),
+        slides=slides,
+        provenance=provenance_of(Cost.total(costs), ran),
+    )
+    return result.model_copy(update={"incomplete": result.incomplete_reason()})
+
+
+def _remarks(metrics: MetricSet, slides: Sequence[SlideCounts], output: Output) -> Iterator[str]:
+    regions = {slide.name: slide.regions[SENSITIVITY_REGION] for slide in slides}
+    if not any(slide.clean and slide.windows for slide in slides):
+        yield "No clean slide has tissue, so clean FP is undefined."
+    if missed := [
+        slide.name for slide in slides if slide.windows and not (slide.clean or regions[slide.name].annotated)
+    ]:
+        yield f"The annotation misses all scored tissue, so adds nothing to sensitivity: {', '.join(missed)}."
+    yield from forced_folds(slides, output)
+    flagged, cells, annotated = np.sum([(r.total_flagged, r.total, r.annotated) for r in regions.values()], axis=0)
+    if not flagged:
+        yield "Nothing was flagged, so its clean FP of 0 says nothing of its quality."
+    if metrics.auroc.value is not None and metrics.auroc.value < _INVERTED_AUROC:
+        below = [name for name, each in metrics.auroc_by_class.items() if each.value is not None and each.value < 0.5]
+        found = any((each.value or 0) > 1 - _INVERTED_AUROC for each in metrics.auroc_by_class.values())
+        yield f"AUROC is {metrics.auroc.value:.2f}: " + (
+            f"{' and '.join(below) or 'other findings'} scored below clean tissue."
+            if found
+            else "artifacts score below clean tissue. If the scores are inverted, negate them, since higher must mean "
+            "more anomalous."
+        )
+    if output == "mask" and 2 * flagged > cells and (metrics.precision.value or 0) * cells < 0.9 * annotated:
+        yield "The mask flags most tissue, and artifacts less often. If it marks what is usable, invert it."

@@ -6,18 +6,25 @@ from pathlib import Path
 from statistics import fmean
 
 from cleanslide.artifact.compare import arm_of, judge_pair, questions, study_verdicts
-from cleanslide.artifact.counts.records import FoldCurves, SlideCounts, fold_curves, mask_point, mean_sensitivity_at
 from cleanslide.artifact.criteria.verdict import Verdict
-from cleanslide.artifact.metrics import METRICS, artifact_types, clean_fp_counts
+from cleanslide.artifact.metrics import (
+    METRICS,
+    FoldCurves,
+    SlideCounts,
+    artifact_types,
+    clean_fp_counts,
+    fold_curves,
+    mask_point,
+    mean_sensitivity_at,
+)
 from cleanslide.artifact.protocol import PRIMARY_REGION, SENSITIVITY_REGION
 from cleanslide.artifact.result import Result
 from cleanslide.artifact.study import ArtifactStudy
 from cleanslide.errors import BadInput
 from cleanslide.reports.collection import Collection
-from cleanslide.reports.entries import BoardEntry
 from cleanslide.reports.overlays import Overlays, WorstSlide, the_worst
 from cleanslide.reports.plots import Plot, leading_curves, scatter_plot
-from cleanslide.reports.standings import Standings
+from cleanslide.reports.standings import BoardEntry, Standings
 from cleanslide.reports.tables import declared
 from cleanslide.reports.view import View
 from cleanslide.results.bootstrap import Estimate, Resampled

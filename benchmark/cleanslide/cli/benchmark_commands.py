@@ -1,4 +1,4 @@
-"""The commands that run, check and compare detectors. Their arguments have the API's names, and are passed straight on."""
+"""The commands that run, check and compare detectors. Each passes its arguments to the API call of its name."""
 
 import shlex
 import sys

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from cleanslide.execution.disk import Forecast
     from cleanslide.reports.run_folder import Report
     from cleanslide.results.gate import Regression
-    from cleanslide.tools.audit.report import Audit
+    from cleanslide.tools.audit import Audit
     from cleanslide.tools.inspect import Inspection
     from cleanslide.tools.qc.apply import QualityReport
 

@@ -76,7 +76,7 @@ def load_detectors(
         names = [other.name for other in arms if other.submission == arm.submission]
         with problems.gather():
             if (own := arm.submission.manifest.task) != task:
-                raise BadInput(f"{arm.submission.label}: is for the task '{own}', and this study's is '{task}'.")
+                raise BadInput(f"{arm.submission.label}: is for the task '{own}', and here the task is '{task}'.")
             try:
                 detectors |= dict.fromkeys(names, load_detector(arm.submission, context.placement, context.cache))
             except (WeightsUnavailable, MissingExtra) as error:

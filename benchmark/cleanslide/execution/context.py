@@ -13,9 +13,8 @@ from cleanslide.errors import BadInput
 from cleanslide.execution.local import LocalExecutor
 from cleanslide.execution.plan import Executor, Progress, TaskContext
 from cleanslide.execution.slurm.executor import SlurmExecutor
-from cleanslide.execution.slurm.site import resources
-from cleanslide.runtime.hardware import visible_gpus
-from cleanslide.runtime.placement import Placement, Runtime
+from cleanslide.execution.slurm.sbatch import resources
+from cleanslide.runtime.placement import Placement, Runtime, visible_gpus
 from cleanslide.runtime.process import Settings
 from cleanslide.userfiles import StrictModel, as_bad_input
 

@@ -1,22 +1,84 @@
-"""Runs a plan in processes on this machine."""
+"""Runs a plan on this machine, in processes that each take one task after another."""
 
 import os
+import queue
+import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
+import traceback
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Self
 
-from cleanslide.errors import DetectorFailed, TaskFailed
+from cleanslide.errors import BadInput, DetectorFailed, TaskFailed
 from cleanslide.execution.plan import Executor, Plan, Progress, Task, TaskContext, without_failed
-from cleanslide.execution.runner import GRACE_S
-from cleanslide.runtime.hardware import Gpu, cores, thread_variables
+from cleanslide.runtime.placement import Gpu, cores, thread_variables
 
+GRACE_S = 5
 MAX_DEFAULT_WORKERS = 4
 _MEMORY_MB_A_WORKER = 1400
+
+
+def attempt(
+    task: Task, context: TaskContext, report: Callable[[float], object], passed: tuple[type[Exception], ...] = ()
+) -> Exception | None:
+    """Runs a task, and returns what stopped it in a form that can be sent to another process.
+
+    Errors of the kinds in `passed` are raised.
+    """
+    try:
+        for share in task.run(context):
+            report(share)
+    except passed:
+        raise
+    except (BadInput, DetectorFailed, TaskFailed) as error:
+        return error
+    except (OSError, MemoryError) as error:
+        return TaskFailed(f"{task.stage} failed: {error or 'out of memory'}. Finished work is kept.")
+    except Exception:
+        return TaskFailed(f"{task.stage} failed inside cleanslide:\n{traceback.format_exc()}")
+    return None
+
+
+def main() -> None:
+    connection = Connection(int(sys.argv[1]))
+    orders: queue.Queue[tuple[Task, TaskContext]] = queue.Queue()
+
+    def listen() -> None:
+        # The connection closes when the run ends, however it ends. This process must not outlive it.
+        try:
+            while True:
+                orders.put(connection.recv())
+        except (EOFError, OSError):
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+            time.sleep(GRACE_S)
+        except Exception:
+            traceback.print_exc()
+        os._exit(1)
+
+    def leave(*_: object) -> None:
+        # An exception unwinds the task, which stops a running detector and removes its scratch folder.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        raise SystemExit
+
+    signal.signal(signal.SIGTERM, leave)
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        while True:
+            task, context = orders.get()
+            connection.send(attempt(task, context, lambda share: connection.send(float(share))))
+    except (SystemExit, ConnectionError):
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
 
 
 class _Runner:
@@ -28,7 +90,7 @@ class _Runner:
     def __init__(self, threads: int) -> None:
         ours, theirs = socket.socketpair()
         home = str(Path(__file__).parents[2])
-        start = f"import sys; sys.path.append({home!r}); from cleanslide.execution.runner import main; main()"
+        start = f"import sys; sys.path.append({home!r}); from cleanslide.execution.local import main; main()"
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", start, str(theirs.fileno())],

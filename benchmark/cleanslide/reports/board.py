@@ -9,12 +9,10 @@ from cleanslide.cache.digests import digest, slug
 from cleanslide.outputs import Files, OutputFolder
 from cleanslide.reports import tables
 from cleanslide.reports.collection import Collection, find_collections, read_verified
-from cleanslide.reports.entries import StoredResult
 from cleanslide.reports.exports import latex, leaderboard, plain_spreadsheet, spreadsheet
 from cleanslide.reports.overlays import Overlays
-from cleanslide.reports.pages import render
-from cleanslide.reports.site import ENTRIES, board_pages
-from cleanslide.reports.standings import Standings, standings_of
+from cleanslide.reports.site import ENTRIES, board_pages, render
+from cleanslide.reports.standings import Standings, StoredResult, standings_of
 from cleanslide.results.table import document, escape, table_section
 from cleanslide.tracks import get_track
 from cleanslide.userfiles import as_bad_input

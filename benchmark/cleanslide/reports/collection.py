@@ -10,8 +10,8 @@ from typing import Any
 
 from cleanslide.cache.digests import file_digest, slug
 from cleanslide.errors import BadInput, Problems
-from cleanslide.reports.entries import StoredResult
-from cleanslide.results.consistency import recounted
+from cleanslide.reports.standings import StoredResult
+from cleanslide.results.base import recounted
 from cleanslide.results.files import read_result, result_files
 from cleanslide.results.study import BaseStudy, read_study, study_in
 from cleanslide.tracks import get_track

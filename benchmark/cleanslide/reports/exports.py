@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cleanslide.data.datasets.csv_table import table_bytes
+from cleanslide.data.datasets.slide_list import table_bytes
 from cleanslide.reports import tables
-from cleanslide.reports.entries import BoardEntry
-from cleanslide.reports.standings import Rank, Standings
+from cleanslide.reports.standings import BoardEntry, Rank, Standings
 from cleanslide.results.table import UNDEFINED, Table, bullets, document, escape, table_section, table_text
 
 _AS_TEXT = "'"
@@ -79,7 +78,7 @@ def _float(table: Table) -> str:
     header, *rows = (" & ".join(map(_escape, cells)) + r" \\" for cells in (table.header, *table.rows))
     lines = [
         r"\begin{table}\centering\footnotesize",
-        rf"\caption{{{escape(f'{table.title}. {table.note}')}}}",
+        rf"\caption{{{_escape(f'{table.title}. {table.note}')}}}",
         r"\setbox8=\hbox{%",
         rf"\begin{{tabular}}{{{'l' * len(table.header)}}}",
         *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from cleanslide.reports.entries import BoardEntry
+from cleanslide.reports.standings import BoardEntry
 
 PANELS_KEY = "cleanslide"  # In an overlay's PNG text: where each arm's panel is, and how many cells it flags.
 _EACH = 3

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from cleanslide.reports.entries import BoardEntry
-from cleanslide.reports.standings import Standings
+from cleanslide.reports.standings import BoardEntry, Standings
 from cleanslide.results.bootstrap import Estimate
 from cleanslide.results.table import number
 

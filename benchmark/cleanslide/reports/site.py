@@ -1,20 +1,45 @@
-"""The pages of a board's site."""
+"""Renders pages that work from disk: a board's site, and the pages of other commands."""
 
+import base64
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import permutations
+from pathlib import Path
 from typing import Any
+
+import jinja2
 
 from cleanslide.cache.digests import digest, slug
 from cleanslide.outputs import Files
 from cleanslide.reports import plots, tables
-from cleanslide.reports.entries import BoardEntry
 from cleanslide.reports.overlays import Overlays, Picture
-from cleanslide.reports.pages import render
-from cleanslide.reports.standings import Standings
+from cleanslide.reports.standings import BoardEntry, Standings
 from cleanslide.results.study import BaseStudy
 from cleanslide.results.table import UNDEFINED, Table
 
 ENTRIES = "entries"
+
+
+def data_uri(jpeg: bytes) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        auto_reload=False,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"data_uri": data_uri, "percent": "{:.0%}".format, "thousands": "{:,}".format}
+    return environment
+
+
+def render(template: str, **values: Any) -> bytes:
+    return _templates().get_template(template).render(**values).encode(errors="replace")
 
 
 def board_pages(page: str, standings: Standings, study: BaseStudy | None, overlays: Overlays, **shown: Any) -> Files:

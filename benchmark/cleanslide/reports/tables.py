@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from itertools import groupby
 
-from cleanslide.reports.entries import BoardEntry
-from cleanslide.reports.standings import Rank, Standings
+from cleanslide.reports.standings import BoardEntry, Rank, Standings
 from cleanslide.results.bootstrap import FEW_CASES, Estimate
 from cleanslide.results.study import Published
 from cleanslide.results.table import UNDEFINED, Table, number

@@ -12,10 +12,9 @@ from cleanslide.results.metrics import MetricTable
 
 if TYPE_CHECKING:
     from cleanslide.reports.collection import Collection
-    from cleanslide.reports.entries import BoardEntry
     from cleanslide.reports.overlays import Overlays, WorstSlide
     from cleanslide.reports.plots import Plot
-    from cleanslide.reports.standings import Standings
+    from cleanslide.reports.standings import BoardEntry, Standings
     from cleanslide.results.table import Table
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from cleanslide.errors import BadInput, Problems
-from cleanslide.results.base import BaseResult
-from cleanslide.results.consistency import recounted, same_slides
+from cleanslide.results.base import BaseResult, recounted, same_slides
 from cleanslide.results.files import read_result, result_files
 from cleanslide.results.metrics import matches
 from cleanslide.results.study import read_study, study_in

@@ -81,7 +81,7 @@ class MetricTable:
         return {name: self.compute(name, sample) for name in self.names(sample)}
 
     def model(self, title: str, module: str) -> type[MetricSet]:
-        """Returns the model of a result's `metrics`. Every field is optional, since older results lack newer metrics."""
+        """Returns the model of a result's `metrics`. Each is optional, since older results lack newer metrics."""
         fields: dict[str, Any] = {}
         for metric in self.metrics:
             name, dot, key = metric.name.partition(".")

@@ -15,10 +15,10 @@ from cleanslide.execution.plan import EntryTask, Plan, raise_bad_input
 from cleanslide.results.base import BaseResult, DetectorRecord, Hardware, Provenance
 from cleanslide.results.study import ArmSpec, BaseStudy
 from cleanslide.results.table import Table
-from cleanslide.runtime.cost import Cost
+from cleanslide.runtime.calls import Cost
 from cleanslide.runtime.detector import Detector
-from cleanslide.runtime.hardware import harness_versions
 from cleanslide.runtime.manifest import Submission, find_submission
+from cleanslide.runtime.placement import harness_versions
 from cleanslide.tracks import DEFAULT_TRACK
 
 

@@ -21,8 +21,7 @@ from typing import BinaryIO
 
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache, lock, mark_used, read_record, write_record
-from cleanslide.runtime.fingerprint import MAX_FILES, code_digest, files_under, is_documentation
-from cleanslide.runtime.libraries import Libraries
+from cleanslide.runtime.fingerprint import MAX_FILES, Libraries, code_digest, files_under, is_documentation
 
 _FOLDER = "dependencies"
 _UNSTABLE = "changed during a run"  # No later run matches this state.
@@ -123,7 +122,7 @@ class TaskAudit:
         self, dependencies: Dependencies, log: BinaryIO, roles: Mapping[str, str], named: Sequence[Path]
     ) -> None:
         """`roles` are the task's own folders, and `named` are the paths that its parameters name."""
-        self._dependencies, self._log, self._roles, self._named = dependencies, log, roles, named
+        self._dependencies, self._log, self._roles = dependencies, log, roles
         self._task, self._began_ns = uuid.uuid4().hex, time.time_ns()
         self._events: dict[str, set[str]] = defaultdict(set, absent={str(path) for path in named if not path.exists()})
         self._written: dict[Path, tuple[bool, bool]] = {}
@@ -170,7 +169,7 @@ class TaskAudit:
         if leaked:
             self._void(record, fit_record)
             return f"read {leaked}, which it had written in another task. {_LEAK}"
-        in_folders = {f"named:{file}" for path in named if path.is_dir() for file in _files_in(path)}
+        in_folders = {name for path in named if path.is_dir() for name in _contents(path)}
         direct = {*self._used(named, libraries)}
         with lock(record.parent):
             if (states := read_record(record)) is None:
@@ -236,7 +235,8 @@ class TaskAudit:
                 write_record(record, (read_record(record) or {}) | {"void:": _UNSTABLE})
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _contents(folder: Path) -> list[str]:
     """A folder with very many files is taken for a data store. Only the files that Python opens in it are tracked."""
     files = [*islice(files_under(folder), MAX_FILES + 1)]
-    return files if len(files) <= MAX_FILES else []
+    files = files if len(files) <= MAX_FILES else []
+    return [f"listing:{folder}", *(name for file in files for name in (f"named:{file}", f"listing:{file.parent}"))]

@@ -15,10 +15,9 @@ from cleanslide.cache.digests import digest
 from cleanslide.cache.stages import STAGE_VERSIONS
 from cleanslide.cache.store import Cache, Draft, Entry
 from cleanslide.errors import BadInput, BadManifest, MissingExtra, TaskFailed
-from cleanslide.runtime.containers.container import Container
+from cleanslide.runtime.containers import Container
 from cleanslide.runtime.dependencies import Dependencies, users_files
-from cleanslide.runtime.fingerprint import detector_files, files_digest, path_digest, program_digest
-from cleanslide.runtime.libraries import Libraries
+from cleanslide.runtime.fingerprint import Libraries, detector_files, files_digest, path_digest, program_digest
 from cleanslide.runtime.manifest import Encoder, Manifest, Submission, Use
 from cleanslide.runtime.parameters import unused_parameters
 from cleanslide.runtime.placement import Device, Placement

@@ -19,7 +19,7 @@ from cleanslide.data.datasets.splits import group_by
 from cleanslide.errors import WrongShape
 from cleanslide.runtime import calls
 from cleanslide.runtime.batches import batches, prefetch, shuffled
-from cleanslide.runtime.cost import Cost, finish_stage
+from cleanslide.runtime.calls import Cost, finish_stage
 from cleanslide.runtime.detector import Detector
 from cleanslide.runtime.process import Process, Settings
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from cleanslide.cache.store import Cache, Draft, Entry, is_blank, lock
 from cleanslide.errors import DetectorFailed
-from cleanslide.runtime.calls import Capabilities, constructed
-from cleanslide.runtime.cost import Cost, finish_stage
+from cleanslide.runtime.calls import Capabilities, Cost, constructed, finish_stage
 from cleanslide.runtime.detector import FIT, SCORE, Detector
 from cleanslide.runtime.features import FeatureRequest
 from cleanslide.runtime.process import Arrays, Message, Process, Settings

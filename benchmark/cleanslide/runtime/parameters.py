@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 _PURE_CALLS = {"abs", "bool", "float", "int", "isinstance", "len", "list", "max", "min", "Path", "str", "tuple"}
-_REFLECTION = {"locals", "eval", "exec", "super", "inspect", "_getframe", "currentframe", "__dict__", "__self__"}
+_REFLECTION = {"locals", "exec", "super", "inspect", "_getframe", "currentframe", "__dict__", "__self__"}
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -90,23 +90,23 @@ def _names(nodes: Sequence[ast.AST]) -> set[str]:
 
 
 def _attributes(statements: Sequence[ast.stmt], this: str) -> set[str]:
-    """Returns the attributes of `this` that the statements name."""
+    """Returns the attributes of `this` that the statements may read."""
     found, uses = list[str](), 0
     for node in (node for each in statements for node in ast.walk(each)):
-        if getattr(node, "id", getattr(node, "attr", None)) in _REFLECTION - (
-            {"eval"} if hasattr(node, "attr") else set()
-        ):
+        # `x.eval()` is PyTorch's, and not the built-in.
+        if getattr(node, "id", None) in {"eval", *_REFLECTION} or getattr(node, "attr", None) in _REFLECTION:
             raise _Opaque
         if isinstance(node, ast.Name):
             uses += node.id == this
         elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == this:
             found.append(node.attr)
+        elif isinstance(node, ast.Expr) and re.fullmatch(rf"vars\({this}\)\.pop\('\w+', None\)", ast.unparse(node)):
+            found.append("")  # It forgets a cached property without reading it.
         elif isinstance(node, ast.Call):
-            text = ast.unparse(node)
-            if text == "vars()":
+            if (text := ast.unparse(node)) == "vars()":
                 raise _Opaque
-            by_name = re.match(rf"(?:(?:get|has)attr\({this}, |vars\({this}\)\.pop\()'(\w+)'[,)]", text)
-            if by_name and ast.unparse(node.func) in ("getattr", "hasattr", f"vars({this}).pop"):
+            by_name = re.match(rf"(?:get|has)attr\({this}, '(\w+)'[,)]", text)
+            if by_name and isinstance(node.func, ast.Name):
                 found.append(by_name[1])
     if uses > len(found):
         raise _Opaque

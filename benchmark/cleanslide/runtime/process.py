@@ -17,8 +17,7 @@ import numpy as np
 from cleanslide.errors import DetectorFailed, log_tail
 from cleanslide.runtime.dependencies import TaskAudit
 from cleanslide.runtime.detector import FIT, Detector
-from cleanslide.runtime.forking import Forked, fork
-from cleanslide.runtime.sandbox import Folders, Sandbox, open_sandbox
+from cleanslide.runtime.sandbox import Folders, Forked, Sandbox, fork, open_sandbox
 from cleanslide.runtime.worker import wire
 
 Arrays = dict[str, np.ndarray]

@@ -1,25 +1,30 @@
-"""Lays out what a detector's process can reach, and gives the command that starts it there."""
+"""Lays out what a detector's process can reach, and starts the process there, anew or by a fork."""
 
 import os
+import select
 import shutil
+import socket
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanslide.runtime.containers.container import Container, Mount
+from cleanslide.runtime.containers import Container, Mount
 from cleanslide.runtime.detector import Detector
 from cleanslide.runtime.fingerprint import files_under
-from cleanslide.runtime.hardware import THREAD_VARIABLES
+from cleanslide.runtime.placement import THREAD_VARIABLES
+from cleanslide.runtime.worker.wire import STATUS
 
 _WORKER = Path(__file__).with_name("worker")
 # Only these variables enter a container. An older OpenBLAS is slow on a new processor unless it is told the type.
 _TUNING = (*THREAD_VARIABLES, "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _INSIDE = "/cleanslide"
-
 Folders = Mapping[str, tuple[Path, bool]]  # By role: a folder of the cache, and whether it may be written.
+_KEPT = 2  # Each holds some hundreds of megabytes.
+_servers: dict[tuple[str, ...], tuple[subprocess.Popen, socket.socket]] = {}
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ def entry_command(python: str, worker: str, module: str) -> list[str]:
     return [python, "-u", "-c", start, worker]
 
 
-def _start(python: str, paths: Mapping[str, str]) -> list[str]:
+def _worker_command(python: str, paths: Mapping[str, str]) -> list[str]:
     return [*entry_command(python, paths["worker"], "__main__"), paths["scratch"]]
 
 
@@ -67,7 +72,7 @@ def _open(detector: Detector, folders: Folders, variables: dict[str, str], folde
     if search_path := environment.get("PYTHONPATH"):
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(p).absolute()) for p in search_path.split(os.pathsep))
     weights = {name: str(path) for name, path in detector.weights.items()}
-    return Sandbox(_start(sys.executable, paths), environment, folder, paths, weights)
+    return Sandbox(_worker_command(sys.executable, paths), environment, folder, paths, weights)
 
 
 def _contained(
@@ -86,7 +91,7 @@ def _contained(
         *container.command(mounts, folder / "work", gpu=bool(variables["CUDA_VISIBLE_DEVICES"])),
         # The values of --env would go through a shell, so it is not used.
         *("env", *(f"{name}={value}" for name, value in variables.items())),
-        *_start(container.python, paths),
+        *_worker_command(container.python, paths),
     ]
     return Sandbox(command, container.program.environment(), folder, paths, weights)
 
@@ -97,3 +102,71 @@ def _weight_mounts(path: Path, target: str) -> list[Mount]:
     if not any(file.is_symlink() for file in files):
         return [Mount(path.resolve(), target)]
     return [Mount(file.resolve(), f"{target}/{file.relative_to(path)}") for file in files]
+
+
+class Forked:
+    """The part of `subprocess.Popen` that is needed to watch a forked worker."""
+
+    def __init__(self, report: socket.socket) -> None:
+        self._report = report
+        self._status: int | None = None
+        self.pid = int(report.recv(32))  # A ValueError if the worker died first, and this is its status.
+
+    def poll(self) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            return self.wait(0)
+        return None
+
+    def wait(self, timeout: float | None = None) -> int:
+        if self._status is None:
+            if not select.select([self._report], [], [], timeout)[0]:
+                raise subprocess.TimeoutExpired("the worker", timeout or 0)
+            with self._report:
+                self._status = int(self._report.recv(32).removeprefix(STATUS) or -9)
+        return self._status
+
+    def send_signal(self, number: int) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+
+def fork(libraries: tuple[str, ...], sandbox: Sandbox, files: list[int], limit_s: float) -> Forked | None:
+    """Returns None if the imports crash or hang. The caller then starts a worker as usual, which shows the cause."""
+    if libraries not in _servers:
+        if len(_servers) == _KEPT:
+            _stop(next(iter(_servers)))
+        _servers[libraries] = _start_server(libraries, sandbox)
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    ours.settimeout(limit_s)
+    try:
+        with theirs:
+            scratch = os.fsencode(sandbox.paths["scratch"])
+            socket.send_fds(_servers[libraries][1], [scratch], [*files, theirs.fileno()])
+        return Forked(ours)
+    except BaseException as error:
+        ours.close()
+        _stop(libraries)
+        if isinstance(error, OSError | ValueError):
+            return None
+        raise
+
+
+def _start_server(libraries: tuple[str, ...], sandbox: Sandbox) -> tuple[subprocess.Popen, socket.socket]:
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        server = subprocess.Popen(
+            [*entry_command(sandbox.command[0], sandbox.paths["worker"], "forks"), *libraries],
+            stdin=theirs.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd=Path("/"),
+            env=sandbox.environment,
+        )
+    return server, ours
+
+
+def _stop(libraries: tuple[str, ...]) -> None:
+    server, control = _servers.pop(libraries)
+    control.close()
+    server.kill()
+    server.wait()

@@ -11,9 +11,8 @@ from rich.filesize import decimal
 
 from cleanslide.cache.store import DOWNLOADS, Cache, lock
 from cleanslide.data.datasets.listing import Listing, find_listing, shortfall
-from cleanslide.data.downloads.adoption import adopt
 from cleanslide.data.downloads.hosts import ARCHIVES, HOSTS
-from cleanslide.data.downloads.part import DownloadPlan, Part
+from cleanslide.data.downloads.part import DownloadPlan, Part, adopt
 from cleanslide.data.downloads.transfer import FetchFailed, Unreachable
 from cleanslide.errors import BadInput, Problems, TaskFailed, shorten_list
 from cleanslide.execution.disk import check_free

@@ -15,8 +15,8 @@ from cleanslide.artifact.pools.layout import EITHER, Layout
 from cleanslide.artifact.protocol import ProtocolOptions
 from cleanslide.cache.digests import seed_from
 from cleanslide.data.constants import CELL_PX
-from cleanslide.data.datasets.csv_table import table_bytes
 from cleanslide.data.datasets.listing import CARD_FILE, LIST_FILE, Listing, read_listing
+from cleanslide.data.datasets.slide_list import table_bytes
 from cleanslide.data.phantom.artifacts import KINDS
 from cleanslide.data.phantom.injection import MIN_BOX_PX, Spot, choose_spots, write_copy
 from cleanslide.errors import BadInput, Problems
@@ -128,7 +128,7 @@ def inject(
         (folder / LEDGER).unlink()  # The slides are the user's data from now on, and other commands must find them.
     notes = []
     if unused := len(listing.rows) - len(cohort.layouts):
-        notes.append(f"{unused} slides are not known to be clean, and were left out.")
+        notes.append(f"Slides that are not known to be clean ({unused}) were left out.")
     if small := [name for name, found in spots.items() if not found]:
         notes.append(f"These slides have too little tissue for an artifact, and were left out: {', '.join(small)}.")
     counts = {kind: sum(spot.kind == kind for found in spots.values() for spot in found) for kind in kinds}

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cleanslide.artifact.pools.boxes import covered_by, scoring_windows
 from cleanslide.artifact.pools.ink_list import read_ink_list
+from cleanslide.artifact.pools.layout import covered_by, scoring_windows
 from cleanslide.artifact.protocol import ProtocolOptions
 from cleanslide.builtin import built_in_names
 from cleanslide.cache.store import Cache, Draft
@@ -19,14 +19,14 @@ from cleanslide.data.datasets.discovery import DraftList, draft_list
 from cleanslide.data.datasets.listing import CARD_FILE, LIST_FILE, read_card, read_listing
 from cleanslide.data.slides.reader import Pixels
 from cleanslide.data.slides.slide import Slide
-from cleanslide.data.tissue.masks import colour_masks
+from cleanslide.data.tissue import colour_masks
 from cleanslide.errors import Problems
 from cleanslide.execution.context import run_context
 from cleanslide.execution.plan import Plan, TaskContext, complete
 from cleanslide.execution.slides import OpenSlide, generated
 from cleanslide.outputs import OutputFolder, check_writable
 from cleanslide.reports.drawing import BLUE, Canvas, jpeg
-from cleanslide.reports.pages import render
+from cleanslide.reports.site import render
 from cleanslide.userfiles import StrictModel, as_bad_input, expand_home
 
 PICTURE_FILE = "picture.jpg"

@@ -42,7 +42,7 @@ def run(
 
 
 def demo(out: str | Path = "cleanslide-demo", **options: Any) -> Report:
-    """Runs the built-in study on generated slides. An arm that lacks its weights or libraries is left out, with a note."""
+    """Runs the built-in study on generated slides. An arm without its weights or libraries is left out."""
     with run_context(options) as context:
         return _run(read_study(DEMO_STUDY), RunRequest(), RunFolder(out), context, skip_unavailable=True)
 

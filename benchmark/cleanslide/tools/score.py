@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cleanslide.artifact.assembly import assemble
-from cleanslide.artifact.counts.evaluation import FoldEvaluation, SlideMap
+from cleanslide.artifact.counts import FoldEvaluation, SlideMap
 from cleanslide.artifact.maps.supplied import find_maps, import_map, output_of
 from cleanslide.artifact.overlay import overlay_tasks
 from cleanslide.artifact.result import PoolRecord
-from cleanslide.artifact.run import ArtifactRun
+from cleanslide.artifact.run import ArtifactRun, assemble
 from cleanslide.artifact.study import artifact_study
 from cleanslide.cache.digests import digest
 from cleanslide.errors import Problems

@@ -8,9 +8,15 @@ from cleanslide.builtin import built_in_names
 from cleanslide.cache.store import Cache
 from cleanslide.errors import BadInput
 from cleanslide.execution.plan import Progress
-from cleanslide.runtime.containers.building import build_image
-from cleanslide.runtime.containers.program import find_program
-from cleanslide.runtime.containers.recipe import RECIPE_FILE, REQUIREMENTS_FILE, STOCK, STOCK_IMAGES, recipe_for
+from cleanslide.runtime.containers import (
+    RECIPE_FILE,
+    REQUIREMENTS_FILE,
+    STOCK,
+    STOCK_IMAGES,
+    build_image,
+    find_program,
+    recipe_for,
+)
 from cleanslide.runtime.manifest import find_submission
 from cleanslide.runtime.placement import build_progress, recipe_of
 from cleanslide.tracks import DEFAULT_TRACK, TRACK_NAMES

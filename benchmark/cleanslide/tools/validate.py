@@ -10,8 +10,8 @@ from cleanslide.execution.arms import plain_params
 from cleanslide.execution.context import RunContext, run_context
 from cleanslide.execution.contract import NotApplicable
 from cleanslide.runtime.detector import load_detector
-from cleanslide.runtime.hardware import visible_gpus
 from cleanslide.runtime.manifest import find_submission
+from cleanslide.runtime.placement import visible_gpus
 from cleanslide.tracks import get_track
 
 _Outcome = Literal["passed", "failed", "warning", "skipped"]

@@ -14,8 +14,7 @@ from cleanslide.cache.store import Cache, lock
 from cleanslide.errors import BadInput, Problems
 from cleanslide.execution.context import checked_options, run_context
 from cleanslide.reports.collection import VERIFIED_FILE
-from cleanslide.results.base import BaseResult
-from cleanslide.results.consistency import same_slides
+from cleanslide.results.base import BaseResult, same_slides
 from cleanslide.results.files import read_result
 from cleanslide.results.run import StudyRun
 from cleanslide.results.study import choose_study
@@ -112,11 +111,11 @@ def _rerun(claimed: BaseResult, file: Path, submission: Submission, run: StudyRu
         start = re.escape(submission.label.replace(":", "-"))
         well_named = bool(re.fullmatch(rf"{start}(-[0-9a-f]{{6}})?{re.escape(suffix)}", claimed.arm))
     if not well_named:
-        return f"'{claimed.arm}' does not name this detector and what it was fitted on. If it does in a study, give --study."
+        return f"'{claimed.arm}' does not name this detector and its pool. If it does in a study, give --study."
     detector, problems = load_detector(submission, run.context.placement, run.context.cache), Problems()
     if not detector.has_code(claimed.detector.code_digest) or detector.params != claimed.detector.params:
         problems.add(
-            f"{submission.folder}: is not the code that made the result. Give the same revision, or ask for a new result."
+            f"{submission.folder}: is not the code that made the result. Give the same revision, or ask for a rerun."
         )
     if detector.weight_digests != claimed.detector.weights:
         problems.add(
@@ -126,9 +125,8 @@ def _rerun(claimed: BaseResult, file: Path, submission: Submission, run: StudyRu
     run.arms = [arm]
     run.preflight(problems, [file])
     if (key := run.comparison_key(arm))[0] != claimed.dataset.digest:
-        raise BadInput(
-            f"{getattr(run.listing_of(arm), 'path', '')}: is not the data that {file} was made on. Give the same revision of it."
-        )
+        path = getattr(run.listing_of(arm), "path", "")
+        raise BadInput(f"{path}: is not the data that {file} was made on. Give the same revision of it.")
     if key != claimed.comparison_key:
         raise BadInput(f"{file}: was made with other folds, training data or protocol. Give its study with --study.")
     trials = run.execute()

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from cleanslide.errors import BadInput
+from cleanslide.results.base import same_slides
 from cleanslide.results.bootstrap import FEW_CASES, Estimate, Resampled
 from cleanslide.results.compare import Conclusion, check_one_arm
-from cleanslide.results.consistency import same_slides
 from cleanslide.tumor.result import TumorResult
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cleanslide.cache.store import Draft, Entry
-from cleanslide.data.tissue.colour import BRIGHTNESS_PX
+from cleanslide.data.tissue import BRIGHTNESS_PX
 from cleanslide.execution.plan import EntryTask, TaskContext
 from cleanslide.reports.drawing import BLUE, ORANGE, OUTLINE, write
 from cleanslide.reports.overlays import OVERLAY_FILE, save_with_panels
-from cleanslide.tumor.patches.preview import Preview
+from cleanslide.tumor.patches.extraction import Preview
 from cleanslide.tumor.protocol import CLASSES
 from cleanslide.tumor.view import CLASS_GRID
 

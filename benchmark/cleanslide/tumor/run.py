@@ -1,8 +1,11 @@
-"""Runs a study of the tumour track."""
+"""Runs a study of the tumour track, and puts its results together."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from cleanslide.builtin import require_built_in
 from cleanslide.data.datasets.listing import Listing, find_listing
@@ -12,17 +15,29 @@ from cleanslide.execution.disk import run_checked
 from cleanslide.execution.plan import EntryTask, Plan
 from cleanslide.execution.slides import generation_plan
 from cleanslide.execution.tasks import plan_scoring
-from cleanslide.results.run import RunRequest, StudyRun
+from cleanslide.results import roc
+from cleanslide.results.run import RunRequest, StudyRun, detector_record, provenance_of
 from cleanslide.results.study import ArmSpec, BaseStudy, choose_study, read_study
+from cleanslide.runtime.calls import Cost
 from cleanslide.runtime.fitting import Fit
 from cleanslide.runtime.manifest import Submission, find_submission
-from cleanslide.tumor.assembly import assemble_tumor
+from cleanslide.tumor.metrics import (
+    SCORED,
+    Scored,
+    SlidePatches,
+    confusion,
+    curve_thresholds,
+    measure_patch_counts,
+    youden_threshold,
+)
 from cleanslide.tumor.overlay import DrawPatches
-from cleanslide.tumor.patches.dataset import open_patches
-from cleanslide.tumor.patches.serving import Classify, TrainValSets
-from cleanslide.tumor.protocol import EXPERIMENTS, SPLITS
+from cleanslide.tumor.patches.dataset import PatchDataset, open_patches
+from cleanslide.tumor.patches.serving import Classify, PatchSet, TrainValSets
+from cleanslide.tumor.protocol import CLASSES, EXPERIMENTS, NORMAL, SPLITS
 from cleanslide.tumor.result import TumorResult
 from cleanslide.tumor.study import TumorStudy, experiment_suffix
+
+_INVERTED_AUROC = 0.45
 
 
 @dataclass(frozen=True)
@@ -103,7 +118,7 @@ class TumorRun(StudyRun[TumorStudy, TumorArm, TumorTrial]):
         if not plans[-1].pending():
             return [*plans, self.plan()[0]], []
         trials = sum(len(each.arm.seeds) for each in self.loaded)
-        return plans, [f"Once the patches are there, {trials} classifiers are fitted and scored. They are not counted."]
+        return plans, [f"The classifiers ({trials}) are not counted, because their patches are not there yet."]
 
     def result_of(self, trial: TumorTrial) -> TumorResult:
         return assemble_tumor(trial.loaded.arm.name, trial.loaded.arm.experiment, trial.classify, self.dataset)
@@ -134,3 +149,52 @@ class TumorRun(StudyRun[TumorStudy, TumorArm, TumorTrial]):
         if not claimed.arm.endswith(suffix := experiment_suffix(claimed.experiment)):
             return None, f"'{claimed.arm}' does not name its experiment, which is {claimed.experiment}."
         return TumorArm(claimed.arm, submission, (claimed.seed or 0,), claimed.experiment), suffix
+
+
+def assemble_tumor(arm: str, experiment: int, classify: Classify, dataset: PatchDataset) -> TumorResult:
+    scores, fit = {split: classify.scores(split) for split in SCORED}, classify.fit
+    threshold = youden_threshold(*_sides(scores["validation"]))
+    thresholds = {split: curve_thresholds(*_sides(scores[split])) for split in SCORED}
+    by_slide: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    for patches, found in (item for split in SCORED for item in scores[split].items()):
+        by_slide[patches.slide][CLASSES[patches.kind]] = found
+
+    def counted(name: str, case: str, split: Scored) -> SlidePatches:
+        own = by_slide[name]
+        curve = roc.at_or_above(np.sort(np.concatenate([*own.values()])), thresholds[split]).tolist() if own else []
+        flagged = {kind: int(np.count_nonzero(found >= threshold)) for kind, found in own.items()}
+        patches = {kind: len(found) for kind, found in own.items()}
+        return SlidePatches(name=name, case=case, split=split, patches=patches, flagged=flagged, at_or_above=curve)
+
+    slides = [counted(each.name, each.case, each.split) for each in dataset.plan.slides if each.split != "train"]
+    training = Counter[str]()
+    for patches in dataset.sets("train", experiment) if fit.data else ():
+        training[CLASSES[patches.kind]] += patches.count
+    metrics = measure_patch_counts(slides)
+    inverted = all((each.high or 0) < _INVERTED_AUROC for each in (metrics.auroc, metrics.validation["auroc"]))
+    advice = ["Tumour scores below normal tissue. If the scores are inverted, negate them."] if inverted else []
+    return TumorResult(
+        schema_version=1,
+        task="tumor",
+        arm=arm,
+        dataset=dataset.dataset_record,
+        protocol=dataset.protocol_record(experiment),
+        detector=detector_record(fit.detector),
+        seed=fit.seed,
+        incomplete=None,
+        notes=[*dataset.notes, *advice],
+        metrics=metrics,
+        provenance=provenance_of(Cost(**classify.entry.facts["cost"]), fit.detector),
+        experiment=experiment,
+        training=dict(sorted(training.items())),
+        threshold=threshold,
+        confusion={split: confusion(slides, split) for split in SCORED},
+        thresholds={split: cuts.tolist() for split, cuts in thresholds.items()},
+        slides=slides,
+    )
+
+
+def _sides(scores: Mapping[PatchSet, np.ndarray]) -> list[np.ndarray]:
+    return [
+        np.concatenate([x for each, x in scores.items() if (each.kind == NORMAL) == side]) for side in (True, False)
+    ]

@@ -6,10 +6,9 @@ from statistics import fmean
 import numpy as np
 
 from cleanslide.reports import plots
-from cleanslide.reports.entries import BoardEntry
 from cleanslide.reports.overlays import Overlays, WorstSlide, the_worst
 from cleanslide.reports.plots import Plot
-from cleanslide.reports.standings import Standings
+from cleanslide.reports.standings import BoardEntry, Standings
 from cleanslide.reports.tables import declared, figure
 from cleanslide.reports.view import View
 from cleanslide.results import roc

@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from cleanslide.artifact.criteria.arm import ArmResults
 from cleanslide.artifact.criteria.base import (
     NO_CLEAN_TISSUE,
     SLACK,
+    ArmResults,
     BaseCriterion,
     Figures,
     Finding,

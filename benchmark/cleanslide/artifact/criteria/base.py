@@ -1,19 +1,143 @@
-"""What every kind of criterion shares."""
+"""What every criterion shares: the arm that it looks at, and the form of its finding."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Literal, TypeVar
 
-from cleanslide.artifact.criteria.arm import ArmResults
+import numpy as np
+
+from cleanslide.artifact.metrics import Counts, SlideCounts, artifact_types, clean_fp_counts, sensitivity_counts
+from cleanslide.artifact.protocol import SENSITIVITY_REGION, Region
+from cleanslide.artifact.result import Result
+from cleanslide.data.constants import Output
+from cleanslide.errors import BadInput
+from cleanslide.results.bootstrap import case_weights, share
+from cleanslide.results.compare import check_one_arm
 from cleanslide.userfiles import StrictModel
 
+Answer = TypeVar("Answer")
 Outcome = Literal["met", "not met", "inconclusive", "contradicted", "undefined"]
 Figures = dict[str, Any]
 Finding = tuple[Outcome, str, Figures]  # An outcome, the sentence that explains it, and its figures.
-
 SLACK = 1e-12  # A figure that is exactly on its bar meets it, however the division rounds.
 NO_CLEAN_TISSUE = "No clean slide has tissue in the {region} region."
+
+
+@dataclass(frozen=True)
+class ArmResults:
+    """It remembers what it has computed, because a board compares each arm with many others."""
+
+    results: tuple[Result, ...]
+    _known: dict[Hashable, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        check_one_arm(self.results)
+
+    def _once(self, key: Hashable, work: Callable[[], Answer]) -> Answer:
+        if key not in self._known:
+            self._known[key] = work()
+        return self._known[key]
+
+    @property
+    def name(self) -> str:
+        return self.results[0].arm
+
+    @property
+    def pool(self) -> str:
+        return self.results[0].pool.name
+
+    @property
+    def seeds(self) -> list[int | None]:
+        return [result.seed for result in self.results]
+
+    @cached_property
+    def slides(self) -> list[SlideCounts]:
+        return slides_of(self.results[0])
+
+    @cached_property
+    def slide_lists(self) -> set[str]:
+        """There is only one, unless the seeds disagree on the slides."""
+        return {result.slide_list() for result in self.results}
+
+    @cached_property
+    def folds(self) -> list[str]:
+        return sorted({slide.fold for slide in self.slides})
+
+    @cached_property
+    def types(self) -> list[str]:
+        return artifact_types(self.slides)
+
+    @cached_property
+    def cautions(self) -> list[str]:
+        return forced_folds(self.slides, self.results[0].detector.output)
+
+    def on(self, seeds: Sequence[int | None] | None) -> "ArmResults":
+        """Returns the arm with only these seeds, or with all if none are given."""
+        if not seeds or set(seeds) == set(self.seeds):
+            return self
+        if absent := [seed for seed in seeds if seed not in self.seeds]:
+            raise BadInput(f"{self.name}: has no result with the seed {absent[0]}, which the comparison names.")
+        return self._once(("on", *seeds), lambda: ArmResults(tuple(r for r in self.results if r.seed in seeds)))
+
+    def clean_fp(self, region: Region) -> Counts:
+        return self._once(("fp", region), lambda: self._mean(lambda slides: clean_fp_counts(slides, region)))
+
+    def sensitivity(self, name: str) -> Counts:
+        return self._once(("found", name), lambda: self._mean(lambda slides: sensitivity_counts(slides, name)))
+
+    def _mean(self, counter: Callable[[Sequence[SlideCounts]], Counts]) -> Counts:
+        part, whole = np.mean([counter(slides_of(result)) for result in self.results], axis=0)
+        return part, whole
+
+    def rate(self, counts: Counts, folds: Collection[str] | None = None) -> float | None:
+        """Pools the folds by summing their cells."""
+        key = "in", None if folds is None else tuple(folds)
+        chosen = self._once(key, lambda: np.array([folds is None or s.fold in folds for s in self.slides], float))
+        part, whole = (float(column @ chosen) for column in counts)
+        return part / whole if whole else None
+
+    def rates_by_seed(self, region: Region) -> list[float]:
+        arms = (self.on([seed]) for seed in self.seeds)
+        return [rate for arm in arms if (rate := arm.rate(arm.clean_fp(region))) is not None]
+
+    def rates_by_case(self, region: Region) -> np.ndarray:
+        """Returns clean FP in the order of the cases' names, with NaN for a case that has no clean tissue."""
+
+        def work() -> np.ndarray:
+            _, cases = np.unique([slide.case for slide in self.slides], return_inverse=True)
+            return share(*(np.bincount(cases, column) for column in self.clean_fp(region)))
+
+        return self._once(("cases", region), work)
+
+    def clean_cases(self, region: Region) -> int:
+        return int(np.count_nonzero(~np.isnan(self.rates_by_case(region))))
+
+    def resampled_fp(self, region: Region, used: np.ndarray, resamples: int, seed: int) -> np.ndarray:
+        """Returns clean FP in each resample of the cases of the slides that are `used`."""
+
+        def work() -> np.ndarray:
+            weights = case_weights([s for s, kept in zip(self.slides, used, strict=True) if kept], resamples, seed)
+            return share(*(weights @ column[used] for column in self.clean_fp(region)))
+
+        return self._once(("resampled", region, used.tobytes(), resamples, seed), work)
+
+
+def slides_of(result: Result) -> list[SlideCounts]:
+    return sorted(result.slides, key=lambda slide: slide.name)
+
+
+def forced_folds(slides: Sequence[SlideCounts], output: Output) -> list[str]:
+    """Returns a caution if a fold has no artifact, since the threshold rule then flags clean tissue anyway."""
+    marked = {slide.fold for slide in slides if slide.regions[SENSITIVITY_REGION].annotated}
+    if output == "mask" or not (folds := {slide.fold for slide in slides if slide.windows} - marked):
+        return []
+    return [
+        f"No artifact lies in fold {', '.join(sorted(folds))}. The rule flags about 30% of a fold whatever is there, "
+        "so clean FP there says little of the detector."
+    ]
 
 
 class BaseCriterion(StrictModel):

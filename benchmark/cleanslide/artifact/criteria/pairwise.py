@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, StringConstraints
 
-from cleanslide.artifact.criteria.arm import ArmResults
 from cleanslide.artifact.criteria.attribution import Graded, Ladder, SizeMatched, StainCorrelation, StainShift
 from cleanslide.artifact.criteria.base import (
     NO_CLEAN_TISSUE,
     SLACK,
+    ArmResults,
     BaseCriterion,
     Figures,
     Finding,

@@ -1,34 +1,105 @@
-"""Scores slides' windows with a detector, and stitches each slide's map."""
+"""Gives a detector its windows, as pixels or features, and stitches its scores into a map of each slide."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache as once
 from math import prod
+from typing import ClassVar
 
 import numpy as np
 
-from cleanslide.artifact.maps.inputs import Inputs
-from cleanslide.artifact.pools.boxes import cells_of
-from cleanslide.artifact.pools.layout import Layout
+from cleanslide.artifact.pools.layout import Layout, cells_of, corner_of, tile_ids, tiles_of
 from cleanslide.cache.digests import digest, seed_from
 from cleanslide.cache.store import Cache, Draft, Entry
-from cleanslide.data.constants import WINDOW_CELLS
+from cleanslide.data.constants import WINDOW_CELLS, WINDOW_PX
+from cleanslide.data.datasets.dataset import LabelledSlide
+from cleanslide.data.datasets.splits import group_by
 from cleanslide.data.slides.reader import Corner
 from cleanslide.execution.plan import FeatureSizes, TaskContext
 from cleanslide.execution.tasks import ScoreTask
 from cleanslide.runtime import calls
 from cleanslide.runtime.batches import batches, prefetch, shuffled
-from cleanslide.runtime.cost import Cost, finish_stage
-from cleanslide.runtime.detector import SCORE
-from cleanslide.runtime.features import FeatureRequest
+from cleanslide.runtime.calls import Cost, finish_stage
+from cleanslide.runtime.detector import SCORE, Detector
+from cleanslide.runtime.features import SHARD_PIXELS, FeatureRequest, FeatureStore, read_features
 from cleanslide.runtime.fitting import Fit
-from cleanslide.runtime.process import Process
+from cleanslide.runtime.manifest import Use
+from cleanslide.runtime.process import Arrays, Process, Settings
+from cleanslide.runtime.worker.pool import PIXELS
 
+Place = tuple[LabelledSlide, Corner]
 MAP_FILE = "map.npy"
 _BATCHES_AHEAD = 4
 _GROUP_SLIDES = 8  # Slides whose windows are shuffled together. A killed run loses one group at most.
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A slide's tiles of one size, as the feature cache sees them."""
+
+    stage: ClassVar[str] = "Encoding tiles"
+    sets_per_task: ClassVar[int] = 4
+    mixed: ClassVar[bool] = False
+    slide: LabelledSlide
+    side_px: int
+    groups_per_shard: int = SHARD_PIXELS // WINDOW_PX**2
+
+    @property
+    def key(self) -> str:
+        return self.slide.pixels.key
+
+    @property
+    def identity(self) -> str:
+        return self.slide.identity
+
+    def batch_size(self, settings: Settings) -> int:
+        return settings.batch_size * (WINDOW_PX // self.side_px) ** 2
+
+    def group(self, ids: np.ndarray) -> list[list[int]]:
+        return group_by(ids.tolist(), lambda tile: tuple(side // WINDOW_PX for side in corner_of(tile)))
+
+    def read(self, image_id: int) -> np.ndarray:
+        return self.slide.pixels.square(corner_of(image_id), self.side_px)
+
+
+class Inputs:
+    def __init__(self, detector: Detector, use: Use, cache: Cache) -> None:
+        self._detector, self._cache = detector, cache
+        self.encoders = detector.encoders_for(use)
+        self._stores: dict[tuple[str, str], FeatureStore] = {}
+
+    def store(self, encoder: str, slide: LabelledSlide) -> FeatureStore:
+        if (key := (encoder, slide.pixels.key)) not in self._stores:
+            tiles = Tiles(slide, self._detector.encoders[encoder].tile)
+            self._stores[key] = FeatureStore.of(self._detector, encoder, tiles, self._cache)
+        return self._stores[key]
+
+    def requests(self, boxes: Iterable[tuple[LabelledSlide, Sequence[Corner]]]) -> list[FeatureRequest]:
+        """Returns the features that are needed for each slide's windows or patches."""
+        return [
+            (self.store(name, slide), np.unique(tile_ids(corners, tile_px)))
+            for slide, corners in boxes
+            for name, tile_px in self.encoders.items()
+            if corners
+        ]
+
+    def windows(self, places: Sequence[Place]) -> Arrays:
+        if not self.encoders:
+            return {PIXELS: self.tiles(WINDOW_PX, places)}
+        arrays = {}
+        for name, tile_px in self.encoders.items():
+            flat = self.tiles(name, [(slide, tile) for slide, corner in places for tile in tiles_of(corner, tile_px)])
+            arrays[name] = flat.reshape(len(places), WINDOW_PX // tile_px, WINDOW_PX // tile_px, *flat.shape[1:])
+        return arrays
+
+    def tiles(self, which: str | int, places: Sequence[Place]) -> np.ndarray:
+        """Returns an encoder's features if given its name, or pixels if given a tile's size."""
+        if isinstance(which, int):
+            return np.stack([slide.pixels.square(corner, which) for slide, corner in places])
+        ids = tile_ids([corner for _, corner in places], WINDOW_PX).tolist()
+        return read_features([(self.store(which, slide), tile) for (slide, _), tile in zip(places, ids, strict=True)])
 
 
 def window_seed(seed: int, identity: str, corner: Corner) -> int:

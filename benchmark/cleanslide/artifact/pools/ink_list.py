@@ -9,9 +9,9 @@ from pathlib import Path
 from cleanslide.artifact.protocol import POOL_STRIDE_PX
 from cleanslide.cache.digests import digest
 from cleanslide.data.constants import WINDOW_PX
-from cleanslide.data.datasets.csv_table import read_table
 from cleanslide.data.datasets.dataset import Dataset
 from cleanslide.data.datasets.listing import Listing, plain_name
+from cleanslide.data.datasets.slide_list import read_table
 from cleanslide.data.slides.reader import Corner
 from cleanslide.data.slides.slide import Slide
 from cleanslide.errors import BadInput, Problems

@@ -6,13 +6,12 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from cleanslide.artifact.pools.boxes import distinct_tiles, tiles_of
-from cleanslide.artifact.pools.layout import Layout
+from cleanslide.artifact.pools.layout import Layout, distinct_tiles, tiles_of
 from cleanslide.artifact.protocol import POOL_STRIDE_PX
 from cleanslide.cache.store import Draft, Entry
 from cleanslide.data.constants import TISSUE_METHODS
 from cleanslide.data.slides.reader import Corner
-from cleanslide.data.tissue.colour import clear_share, marker_ink
+from cleanslide.data.tissue import clear_share, marker_ink
 
 MAX_INK_SHARE = 0.01  # By the colour rule, a patch with more is left out.
 

@@ -8,10 +8,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from cleanslide.artifact.maps.inputs import Inputs
-from cleanslide.artifact.pools.boxes import distinct_tiles
+from cleanslide.artifact.maps.scoring import Inputs
 from cleanslide.artifact.pools.ink_list import InkList
-from cleanslide.artifact.pools.layout import Layout
+from cleanslide.artifact.pools.layout import Layout, distinct_tiles
 from cleanslide.artifact.pools.patch_stats import read_patch_stats
 from cleanslide.artifact.protocol import PoolRule
 from cleanslide.cache.digests import digest

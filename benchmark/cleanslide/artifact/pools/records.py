@@ -1,20 +1,77 @@
-"""Reads the files that a pool's rule names, and describes the pool for a result."""
+"""Reads the files that a pool's rule names, and describes the pool and its stain for a result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+
+import cv2
+import numpy as np
 
 from cleanslide.artifact.cohort import TEST_FOLD, Cohort
 from cleanslide.artifact.pools.ink_list import read_ink_list
+from cleanslide.artifact.pools.layout import Layout, cells_of
 from cleanslide.artifact.pools.patch_stats import read_patch_stats
-from cleanslide.artifact.pools.pool import Pool, PoolSpec, build_pool
-from cleanslide.artifact.pools.stain import stain_distances
+from cleanslide.artifact.pools.pool import Pool, PoolSpec, build_pool, subsampled
 from cleanslide.artifact.protocol import PoolRule
 from cleanslide.artifact.result import PoolRecord, PoolSize, StainRecord
 from cleanslide.artifact.study import ArtifactStudy
 from cleanslide.cache.digests import digest
+from cleanslide.cache.store import Draft
+from cleanslide.data.constants import TISSUE_METHODS
 from cleanslide.data.datasets.listing import Listing
+from cleanslide.data.slides.grid import nearest
+from cleanslide.data.tissue import entropy_size, mean_stain
 from cleanslide.errors import BadInput
-from cleanslide.userfiles import expand_home
+from cleanslide.userfiles import StrictModel, expand_home
+
+REFERENCE_PATCHES = 300
+_MIN_PATCHES = 10
+
+
+def measure_stain(layout: Layout, draft: Draft) -> None:
+    """Measures the mean stain of the slide and of each patch. Both come from one picture, so they are comparable."""
+    slide, truth = layout.slide.pixels.slide, layout.slide.truth
+    overview = layout.slide.pixels.overview(entropy_size(slide), slide.bounds)
+    cells = np.dstack([nearest(channel, slide, slide.bounds) for channel in cv2.split(overview)])
+
+    scanned = np.zeros(slide.grid, bool)
+    scanned[slide.scanned_cells] = True
+    cells[~scanned] = 255
+    draft.facts["slide"] = mean_stain(cells[truth.tissue() if truth.content[1] else layout.tissue_masks().entropy])
+    patches = sorted({patch for method in TISSUE_METHODS for patch in layout.patches(method)})
+    draft.facts["patches"] = {str(patch): mean_stain(cells[cells_of(patch)]) for patch in patches}
+
+
+class StainReference(StrictModel):
+    """The mean and covariance of the stain of a pool's patches."""
+
+    mean: list[float]
+    covariance: list[list[float]]
+
+    @classmethod
+    def of(cls, pool: Pool, training: Mapping[str, Layout]) -> "StainReference | None":
+        """Returns None if the pool is too small or too uniform to measure against."""
+        chosen = subsampled([share.patches for share in pool.shares], REFERENCE_PATCHES, seed=0)
+        reference: list[list[float]] = []
+        for share, patches in zip(pool.shares, chosen, strict=True):
+            means = training[share.slide.name].stain.facts["patches"]
+            reference += filter(None, (means[str(patch)] for patch in patches))
+        if len(reference) < _MIN_PATCHES or np.linalg.matrix_rank(covariance := np.cov(np.transpose(reference))) < 3:
+            return None
+        return cls(mean=np.mean(reference, axis=0).tolist(), covariance=covariance.tolist())
+
+    def distance(self, mean: Sequence[float]) -> float:
+        apart = np.subtract(mean, self.mean)
+        return round(float(np.sqrt(apart @ np.linalg.solve(self.covariance, apart))), 6)
+
+
+def stain_distances(pool: Pool, training: Mapping[str, Layout], *cohorts: Sequence[Layout]) -> list[dict[str, float]]:
+    """Returns each cohort's distances by slide, or an empty list if the pool gives no reference."""
+    if not (reference := StainReference.of(pool, training)):
+        return []
+    return [
+        {layout.slide.name: reference.distance(mean) for layout in layouts if (mean := layout.stain.facts["slide"])}
+        for layouts in cohorts
+    ]
 
 
 def ink_file(rule: PoolRule, study: ArtifactStudy, listing: Listing) -> Path | None:
@@ -103,7 +160,7 @@ def pool_notes(spec: PoolSpec, pools: Mapping[str, Pool], cohort: Cohort) -> Ite
     elif spec.ink and (
         left := sum(sum(map(read_patch_stats(each.stats).inky, spec.patches(each))) for each in layouts)
     ):
-        yield f"The pool has {left} patches that look inked by their colour, but are not in the reviewed list."
+        yield f"The reviewed list lacks {left} of the pool's patches that look inked by their colour."
     if spec.rule.tissue == "grandqc" and cohort.pooled.listing.recipes:
         yield "GrandQC was not run: each generated section's true outline stands in for its mask."
     if spec.rule.tissue == "grandqc" and (bare := [each.slide.name for each in layouts if not each.slide.grandqc]):

@@ -10,7 +10,7 @@ from PIL import Image
 
 from cleanslide.data.constants import OTHER, UNANNOTATED
 from cleanslide.data.datasets.card import AIRAQC_COLOURS, ClassMarking, Colour
-from cleanslide.data.slides.images import flatten, open_image, strips
+from cleanslide.data.slides.slide import flatten, open_image, strips
 from cleanslide.errors import BadInput
 
 COLOUR_DISTANCE = 60

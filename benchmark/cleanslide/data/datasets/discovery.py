@@ -9,8 +9,8 @@ from pathlib import Path
 from openslide import OpenSlide
 
 from cleanslide.data.annotations.truth import SHAPE_SUFFIXES
-from cleanslide.data.datasets.csv_table import table_bytes
 from cleanslide.data.datasets.listing import LIST_FILE, plain_name, tcga_case
+from cleanslide.data.datasets.slide_list import table_bytes
 from cleanslide.data.slides.slide import describe_slide
 from cleanslide.errors import BadInput, Problems, shorten_list
 from cleanslide.outputs import LEDGER, OutputFolder, has_our_header, write_atomically

@@ -16,7 +16,6 @@ from xml.etree import ElementTree
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import read_record, write_record
 from cleanslide.data.datasets.listing import shortfall
-from cleanslide.data.downloads.archives import is_archive, unpack
 from cleanslide.data.downloads.part import DownloadPlan, Part, Transfer
 from cleanslide.data.downloads.transfer import (
     TIMEOUT_S,
@@ -29,7 +28,9 @@ from cleanslide.data.downloads.transfer import (
     download,
     get,
     get_json,
+    is_archive,
     retry,
+    unpack,
 )
 from cleanslide.errors import MissingExtra
 

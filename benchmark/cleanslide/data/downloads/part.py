@@ -1,7 +1,9 @@
-"""One part of a data set, such as its slides: which files it has, where they go, and the plan to download them."""
+"""One part of a data set, such as its slides: which files it has, where they go, and linking to the user's copies."""
 
 import os
-from collections.abc import Callable
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -11,7 +13,8 @@ from cleanslide.data.datasets.card import Download
 from cleanslide.data.datasets.listing import Listing
 from cleanslide.data.datasets.slide_list import Row
 from cleanslide.data.downloads.transfer import Expected, OnProgress, md5_of
-from cleanslide.errors import BadInput
+from cleanslide.errors import BadInput, Problems, shorten_list
+from cleanslide.userfiles import walk
 
 
 @dataclass(frozen=True)
@@ -86,3 +89,45 @@ class Transfer:
 class DownloadPlan:
     transfers: list[Transfer]  # Only what is still missing.
     licence: str | None = None  # The licence that the host states.
+
+
+def adopt(
+    folder: Path, parts: Sequence[Part], progress: Callable[[str, float, int], None], problems: Problems
+) -> tuple[int, list[str]]:
+    """Returns how many files were linked, and notes on where those with no published sum came from."""
+    if not folder.is_dir():
+        raise BadInput(f"--from {folder}: not a folder. Unpack an archive first.")
+    found: dict[Path, tuple[Part, set[Path]]] = {}
+    for file in (parent / name for parent, _, names in walk(folder.absolute()) for name in names):
+        # Such folders hold images that are named as the masks are.
+        others = re.search(
+            "thumb|preview|overlay|tissue|predict", str(file.parent.relative_to(folder.absolute())), re.I
+        )
+        for part in (part for part in parts if not (others and part.download.column == "annotation")):
+            if (place := part.place_of(file)) and file.is_file() and not place.is_file():
+                found.setdefault(place, (part, set()))[1].add(file.resolve())
+    linked, origins = 0, defaultdict(set)
+    for number, (place, (part, files)) in enumerate(found.items()):
+        progress("Checking files", number, len(found))
+        with problems.gather():
+            file = _the_one(part, place, sorted(files))
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.unlink(missing_ok=True)  # A link to a file that has gone.
+            place.symlink_to(file)
+            linked += 1
+            if not part.expected(place).md5:
+                origins[part.name].add(str(file.parent))
+        progress("Checking files", number + 1, len(found))
+    return linked, [
+        f"{name}: taken by name alone, from {shorten_list(sorted(places))}." for name, places in origins.items()
+    ]
+
+
+def _the_one(part: Part, place: Path, files: Sequence[Path]) -> Path:
+    faults = {file: part.fault_of(file, place) for file in files}
+    sound = [file for file, fault in faults.items() if not fault]
+    if not sound:
+        raise BadInput(f"{files[0]}: {faults[files[0]]}, so it was not taken.")
+    if len(sound) > 1 and len({part.cache.content_digest([file]) for file in sound}) > 1:
+        raise BadInput(f"{' and '.join(map(str, sound))}: have one name, but differ. Give --from a folder with one.")
+    return sound[0]

@@ -14,9 +14,8 @@ from cleanslide.data.constants import CELL_PX
 from cleanslide.data.phantom.artifacts import BOX_PX, changed_box, label_of, write_annotation
 from cleanslide.data.phantom.fields import blur
 from cleanslide.data.phantom.scanner import BAND_PX, write_pyramid
-from cleanslide.data.slides.images import MAX_PIXELS
 from cleanslide.data.slides.reader import Corner, Pixels
-from cleanslide.data.slides.slide import INJECTED_MARK
+from cleanslide.data.slides.slide import INJECTED_MARK, MAX_PIXELS
 
 MIN_BOX_PX = 256
 _MIN_TISSUE = 0.5

@@ -14,8 +14,7 @@ from cleanslide.data.datasets.listing import Listing
 from cleanslide.data.datasets.slide_list import Row
 from cleanslide.data.phantom.artifacts import KINDS, add_artifact, label_of, write_annotation
 from cleanslide.data.phantom.fields import depth
-from cleanslide.data.phantom.histology import ORGANS, draw_section
-from cleanslide.data.phantom.lymph import CENTRES, MAX_LESIONS, OUTLINES, NodeRecipe
+from cleanslide.data.phantom.histology import CENTRES, MAX_LESIONS, ORGANS, OUTLINES, NodeRecipe, draw_section
 from cleanslide.data.phantom.scanner import scanned, write_scan
 from cleanslide.errors import BadInput, Problems
 

@@ -13,8 +13,7 @@ from PIL import Image
 
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache, Draft, Entry, HashedFiles, Stamps
-from cleanslide.data.slides.images import flatten, open_image, strips
-from cleanslide.data.slides.slide import Box, Slide
+from cleanslide.data.slides.slide import Box, Slide, flatten, open_image, strips
 from cleanslide.data.slides.tiff_tiles import VENDORS, TiledLevel, tiled_level
 from cleanslide.errors import BadInput
 from cleanslide.userfiles import as_bad_input

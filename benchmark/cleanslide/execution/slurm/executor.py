@@ -10,11 +10,8 @@ from functools import partial
 from cleanslide.cache.store import lock
 from cleanslide.errors import BadInput, TaskFailed, log_tail
 from cleanslide.execution.plan import Executor, Plan, Progress, Task, TaskContext, without_failed
-from cleanslide.execution.slurm import slurm_queue
-from cleanslide.execution.slurm.job import read_failure
-from cleanslide.execution.slurm.sbatch import ArrayTooLarge, TemporaryRefusal, submit_array
-from cleanslide.execution.slurm.site import Resources
-from cleanslide.execution.slurm.slurm_queue import QueuedJob
+from cleanslide.execution.slurm.jobs import Queue, QueuedJob, cancel, read_failure, read_queue
+from cleanslide.execution.slurm.sbatch import ArrayTooLarge, Resources, TemporaryRefusal, submit_array
 from cleanslide.runtime.batches import batches
 
 TRIES = 3
@@ -40,14 +37,14 @@ class SlurmExecutor(Executor):
         try:
             while waiting := len(submission.left):
                 with lock(self._root):
-                    submission.advance(slurm_queue.read_queue(self._root))
+                    submission.advance(read_queue(self._root))
                 for stage, total in totals.items():
                     self._progress(stage, submission.finished[stage], total)
                 pause_s = _POLL_S[0] if len(submission.left) < waiting else min(pause_s * 1.1, _POLL_S[1])
                 time.sleep(pause_s if submission.left else 0)
         except KeyboardInterrupt:
             # Only Ctrl-C cancels jobs. They outlive a lost shell.
-            slurm_queue.cancel(job for key, job in slurm_queue.read_queue(self._root).live.items() if key in plan.tasks)
+            cancel(job for key, job in read_queue(self._root).live.items() if key in plan.tasks)
             raise
         return submission.failures
 
@@ -64,13 +61,13 @@ class _PlanSubmission:
         self._completed_at: dict[str, float] = {}
         self._array_size, self._refusals = _MAX_ARRAY, 0
 
-    def advance(self, queue: slurm_queue.Queue) -> None:
+    def advance(self, queue: Queue) -> None:
         followed = {}
         for key in list(self.left):
             if key in self.left and (job := self._review(key, queue)):
                 followed[key] = job
         ours = self._jobs | followed
-        slurm_queue.cancel(job for key, job in queue.live.items() if key in ours and key not in self.left)
+        cancel(job for key, job in queue.live.items() if key in ours and key not in self.left)
         self._jobs = {key: job for key, job in followed.items() if key in self.left}
         try:
             self._submit_rest()
@@ -81,7 +78,7 @@ class _PlanSubmission:
             if self._refusals == _MAX_REFUSALS:
                 raise BadInput(*refusal.problems) from None
 
-    def _review(self, key: str, queue: slurm_queue.Queue) -> QueuedJob | None:
+    def _review(self, key: str, queue: Queue) -> QueuedJob | None:
         """Returns the job to keep waiting for, or None if the task is done, has failed or must be submitted."""
         task, last = self._plan.tasks[key], self._jobs.get(key)
         if live := queue.live.get(key):
@@ -89,7 +86,7 @@ class _PlanSubmission:
                 cause = f"Slurm will not start its job: {live.reason}. Check --partition, --time, --memory and --gpus."
                 self._fail(key, TaskFailed(f"{task.stage}: {cause}"))
             elif "requeued held" in live.reason:  # Its node could not launch it. This counts as a death next time.
-                slurm_queue.cancel([live])
+                cancel([live])
             return live
         if task.done():
             self.finished[task.stage] += 1

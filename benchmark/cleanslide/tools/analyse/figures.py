@@ -8,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cleanslide.artifact.criteria.arm import ArmResults
 from cleanslide.artifact.criteria.attribution import clear_and_fp
+from cleanslide.artifact.criteria.base import ArmResults
 from cleanslide.artifact.protocol import Region
-from cleanslide.tools.analyse.activations import GROUPS, Profile
 from cleanslide.tools.analyse.adapters import Spectrum
+from cleanslide.tools.analyse.models import GROUPS, Profile
 
 # Okabe and Ito's colours, each with a marker of its own.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from cleanslide.artifact.criteria.arm import ArmResults
 from cleanslide.artifact.criteria.attribution import Graded, Ladder
+from cleanslide.artifact.criteria.base import ArmResults
 from cleanslide.artifact.criteria.verdict import check_comparable
 from cleanslide.artifact.result import Result
 from cleanslide.artifact.study import ArtifactStudy, artifact_study
@@ -20,9 +20,8 @@ from cleanslide.results.files import read_results
 from cleanslide.results.study import read_study
 from cleanslide.results.table import UNDEFINED, Table, document, escape, table_section
 from cleanslide.tools.analyse import figures
-from cleanslide.tools.analyse.activations import GROUPS, Profile
 from cleanslide.tools.analyse.adapters import Distance, Spectrum
-from cleanslide.tools.analyse.models import ModelAnalysis, measure_models
+from cleanslide.tools.analyse.models import GROUPS, ModelAnalysis, Profile, measure_models
 
 
 @dataclass(frozen=True)

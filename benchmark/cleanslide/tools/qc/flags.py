@@ -10,7 +10,7 @@ import contourpy
 import numpy as np
 from PIL import Image
 
-from cleanslide.artifact.counts.evaluation import SlideMap
+from cleanslide.artifact.counts import SlideMap
 from cleanslide.artifact.maps.scoring import MAP_FILE
 from cleanslide.artifact.pools.layout import EITHER
 from cleanslide.cache.store import Cache, Draft

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from cleanslide.artifact.maps import threshold
-from cleanslide.artifact.pools.stain import StainReference
+from cleanslide.artifact.pools.records import StainReference
 from cleanslide.artifact.result import PoolRecord
 from cleanslide.cache.digests import digest, file_digest
 from cleanslide.data.constants import Level

@@ -15,7 +15,7 @@ from cleanslide.execution.plan import TaskContext
 from cleanslide.execution.tasks import ScoreTask
 from cleanslide.runtime import calls
 from cleanslide.runtime.batches import permutation
-from cleanslide.runtime.cost import Cost, finish_stage
+from cleanslide.runtime.calls import Cost, finish_stage
 from cleanslide.runtime.detector import SCORE, Detector
 from cleanslide.runtime.features import SHARD_PIXELS, FeatureRequest, FeatureStore, read_features
 from cleanslide.runtime.fitting import Fit, serve_items

@@ -14,9 +14,9 @@ from cleanslide.data.slides.reader import close_slides
 from cleanslide.errors import BadInput
 from cleanslide.execution.disk import check_free
 from cleanslide.results.study import read_study
+from cleanslide.tumor.patches.dataset import ExtractionPlan
 from cleanslide.tumor.patches.extraction import content_of
-from cleanslide.tumor.patches.extraction_plan import ExtractionPlan
-from cleanslide.tumor.patches.splits import TumorSlide
+from cleanslide.tumor.patches.sampling import TumorSlide
 from cleanslide.tumor.study import TumorStudy
 
 _TEMPORARY = ".passing"  # Only files in this folder are ever deleted, and only this module puts any there.

@@ -1,1 +1,0 @@
-"""Counts cells against the truth. Every metric, interval and verdict is made from these counts."""

@@ -1,1 +1,0 @@
-"""The tissue methods, which find the tissue on a slide."""

@@ -1,1 +1,0 @@
-"""Builds images and runs programs in them, with Apptainer or SingularityCE."""

@@ -1,1 +1,0 @@
-"""`audit` compares the pools that the tissue methods would give, with no labels and no training."""

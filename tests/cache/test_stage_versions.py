@@ -1,0 +1,128 @@
+"""Pins each stage's version to what it makes of fixed inputs.
+
+If this fails, a stage's output has changed. Raise its version in cache/stages.py, so that users' caches miss, and then
+put the new version and figure here. Do the same for the figures of the stages after it.
+"""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cleanslide
+from cleanslide.cache.stages import STAGE_VERSIONS
+from cleanslide.data.phantom.recipes import sample_window
+from makers import write_detector
+
+PINNED = {
+    "phantom": (1, 8.82471814),
+    "decoded": (1, 50.8095231),
+    "truth": (1, 0.0684374208),
+    "tissue": (1, 78.7536373),
+    "layout": (1, 48.7369465),
+    "patches": (1, 43.147062),
+    "extracted": (1, 500.190091),
+    "tiles": (1, 208.911222),
+    "models": (1, 8.85731498),
+    "maps": (1, 69.8602128),
+    "supplied": (1, 38.792096),
+    "counts": (1, 44.2325071),
+    "overlays": (1, 52.3025586),
+    "traces": (1, 13.8433705),
+}
+DETECTOR = """
+def in_order(values):
+    return float(np.ravel(values) @ np.cos(np.arange(np.size(values))))
+
+class Detector:
+    def encode_means(self, images):
+        return images.mean(axis=(1, 2), dtype=float) + np.arange(len(images))[:, None] % 3
+
+    def fit(self, pool, *rest):
+        self.mean = in_order(pool[:]["means"]) / len(pool)
+
+    def score(self, images, seeds):
+        return (images["means"][..., 0].T - self.mean + seeds % 7 + np.arange(len(seeds))).T
+
+    def save(self, folder):
+        np.save(folder / "mean.npy", self.mean)
+
+    def load(self, folder):
+        self.mean = np.load(folder / "mean.npy")
+
+    def compare_fits(self, folders, images, seeds):
+        return {"errors": [[images["means"].mean(), seeds[0] % 7]], "differences": np.ones((1, 2, 2, 1))}
+"""
+STUDY = """
+dataset = "."
+arms = { a = { detector = "artifact", pool = "saturation" }, b = { detector = "artifact", pool = "entropy" } }
+analysis = { baseline = "a", candidate = "b" }
+"""
+
+
+def write_inputs(folder):
+    """The slides' bytes seed the shuffles, so they are made by whole numbers and written without a library."""
+    rows = ["slide,annotation,mpp,fold,split"]
+    for number, split in enumerate(["train", "train", "validation", "validation", "test", "test"]):
+        pixels = np.full((1000, 1000, 3), 243, np.uint8)
+        texture = np.random.RandomState(number).randint(0, 90, (115, 115, 3)).repeat(8, 0).repeat(8, 1)
+        pixels[40:960, 40:960] = texture + np.array([130, 40, 110])
+        (folder / f"s{number}.ppm").write_bytes(b"P6 1000 1000 255\n" + pixels.tobytes())
+        ring = [[750, 750], [930, 770], [900, 940], [750, 750]]
+        (folder / f"s{number}.json").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+        np.save(folder / f"s{number}.npy", texture[..., 0])
+        rows.append(f"s{number}.ppm,{f's{number}.json' if number % 2 else 'clean'},1.6,{'AB'[number // 3]},{split}")
+    (folder / "slides.csv").write_text("\n".join(rows))
+    (folder / "study.toml").write_text(STUDY)
+    tumor = 'task = "tumor"\ndataset = "."\nexperiments = [1]\n'
+    tumor += "patches = { size_px = 64, per_class = 12, test_per_class = 6 }"
+    (folder / "tumor.toml").write_text(tumor)
+    write_detector(folder / "artifact", DETECTOR, "encoders.means.tile = 512")
+    write_detector(
+        folder / "tumor",
+        DETECTOR.replace(" + np.arange(len(images))[:, None] % 3", ""),
+        'task = "tumor"\nencoders.means = {}',
+    )
+
+
+def numbers_in(value):
+    if isinstance(value, dict):
+        return [x for key in sorted(value) if key != "cost" for x in numbers_in(value[key])]
+    return (
+        [x for item in value for x in numbers_in(item)]
+        if isinstance(value, list)
+        else [value] * isinstance(value, int | float)
+    )
+
+
+def arrays_in(file):
+    if file.name == "entry.json":
+        return [numbers_in(json.loads(file.read_text())["facts"])]
+    if file.suffix in (".npy", ".npz") and file.name != "ids.npy":
+        return [*np.load(file).values()] if file.suffix == ".npz" else [np.load(file)]
+    if file.suffix in (".png", ".tiff"):
+        return [Image.open(file)]
+    if file.name == "features.raw":
+        return [np.sort(np.fromfile(file))]
+    return [np.fromfile(file, np.uint8)] if file.suffix == ".raw" else []
+
+
+def figure_of(folder):
+    """One number that moves with any value, and with its place."""
+    arrays = [np.nan_to_num(np.ravel(array).astype(float)) for file in folder.rglob("*") for array in arrays_in(file)]
+    return sum(np.arcsinh(array) @ np.linspace(1, 2, array.size) / array.size for array in arrays if array.size)
+
+
+def test_a_stage_whose_output_changes_has_a_new_version(tmp_path, cache):
+    (data := tmp_path / "data").mkdir()
+    write_inputs(data)
+    cleanslide.run(data / "study.toml", out=tmp_path / "out")
+    cleanslide.analyse(data / "study.toml", out=tmp_path / "out")
+    cleanslide.score(data / "study.toml", maps=data, name="given", out=tmp_path / "out", overlays=False)
+    cleanslide.run(data / "tumor.toml", detector=data / "tumor", out=tmp_path / "tumor", overlays=False)
+    sample_window(cache)
+    found = {stage: (version, figure_of(cache.root / stage)) for stage, version in STAGE_VERSIONS.items()}
+    # Processors round differently in the floating-point steps of drawing and normalising.
+    slack = {"phantom": 1e-4, "overlays": 1e-4, "extracted": 1e-5}
+    assert found == {stage: (v, pytest.approx(x, rel=slack.get(stage, 1e-6))) for stage, (v, x) in PINNED.items()}
