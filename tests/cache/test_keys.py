@@ -182,7 +182,7 @@ HITS = {
     "a licence file": lambda folder: (folder / "learner/LICENSE").write_text("MIT"),
     "the licence": replacing("learner/detector.toml", "MIT", "BSD"),
     "a time limit": replacing("learner/detector.toml", "call_s = 100", "call_s = 200"),
-    "a library that only the harness uses": lambda folder: install(folder / "site", "scikit_image", "99.0", code=""),
+    "a library that only the harness uses": lambda folder: install(folder / "site", "pillow", "99.0", code=""),
 }
 
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 from cleanslide.artifact.pools.layout import scoring_windows
 from cleanslide.data.local_entropy import textured
+from cleanslide.data.otsu import otsu
 from cleanslide.data.tissue import entropy_mask, entropy_size, find_tissue, saturation_masks, teal_ink
 from cleanslide.errors import BadInput
 from makers import pixels_of, slide_of, tissue_pixels, write_pyramid
@@ -93,3 +94,12 @@ def test_the_sliding_entropy_gives_lazyslides_mask(rows, columns, shades, seed):
     image[: rows // 2] = 240
     theirs = EntropyThreshold(disk_radius=4, relaxed_threshold=True, invert_check=False).apply(image)
     assert np.array_equal(textured(image), theirs)
+
+
+@given(st.integers(1, 3000), st.sampled_from([1, 2, 9, 256]), st.integers(0, 999))
+def test_otsus_threshold_equals_scikit_images(size, shades, seed):
+    from skimage.filters import threshold_otsu
+
+    rng = np.random.default_rng(seed)
+    for image in (255 - rng.integers(0, shades, size, np.uint8), rng.gamma(2, size=size).round(shades % 5)):
+        assert otsu(image) == threshold_otsu(image)

@@ -6,38 +6,40 @@ It takes stains from each distinct colour once, and updates a sliding window's e
 import numba
 import numpy as np
 
+from cleanslide.data.otsu import otsu
+
 _RADIUS = 4
 _RELAXED = 0.85
+# Haematoxylin, eosin and DAB, as optical densities in R, G and B (Ruifrok and Johnston, 2001).
+_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+_DARKEST = 1e-6
 _UNIT = 2.0**48  # Sums are kept as whole numbers, so that sliding adds no rounding error.
 
 
 def textured(image: np.ndarray) -> np.ndarray:
-    from skimage.filters import threshold_otsu
-
     entropy = np.zeros(image.shape[:2])
     reach = np.sqrt(_RADIUS**2 - np.arange(-_RADIUS, _RADIUS + 1) ** 2).astype(np.int64)  # Of each row of the disk.
     counts = np.arange((2 * reach + 1).sum() + 1)
     weights = np.round(counts * np.log2(np.maximum(counts, 1)) * _UNIT).astype(np.int64)
     for stain in _stains(image):
         _add_entropy(stain, reach, weights, entropy)
-    return (entropy > threshold_otsu(entropy) * _RELAXED).astype(np.uint8) * 255
+    return (entropy > otsu(entropy) * _RELAXED).astype(np.uint8) * 255
 
 
 def _stains(image: np.ndarray) -> list[np.ndarray]:
     """Returns haematoxylin and eosin, stretched to 0 to 255 together with the third stain."""
-    from skimage.color import rgb2hed
-    from skimage.exposure import rescale_intensity
-    from skimage.util import img_as_ubyte
-
     codes = image[..., 0].astype(np.int32) << 16 | image[..., 1].astype(np.int32) << 8 | image[..., 2]
     table = np.zeros(1 << 24, np.uint8)
     table[codes] = 1
     used = np.flatnonzero(table)
-    amounts = rgb2hed((used[None, :, None] >> np.array([16, 8, 0])).astype(np.uint8))
-    amounts = img_as_ubyte(rescale_intensity(amounts, in_range=(amounts.min(), amounts.max())))
+    colours = np.maximum((used[:, None] >> np.array([16, 8, 0]) & 255) * (1 / 255), _DARKEST)
+    amounts = np.maximum(np.log(colours) / np.log(_DARKEST) @ np.linalg.inv(_STAINS), 0)
+    if spread := np.ptp(amounts):
+        amounts = (amounts - amounts.min()) / spread
+    amounts = np.rint(amounts * 255)
     stains = []
     for stain in (0, 1):
-        table[used] = amounts[0, :, stain]
+        table[used] = amounts[:, stain]
         stains.append(table[codes])
     return stains
 

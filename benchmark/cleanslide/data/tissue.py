@@ -21,6 +21,7 @@ from cleanslide.data.constants import (
     THUMBNAIL_PX,
     TissueMethod,
 )
+from cleanslide.data.otsu import otsu
 from cleanslide.data.slides.grid import nearest
 from cleanslide.data.slides.reader import Pixels
 from cleanslide.data.slides.slide import Slide
@@ -32,11 +33,9 @@ _PICTURE_PX = 640
 
 def saturation_masks(thumbnail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the saturated tissue, for pools, and the saturated or dark tissue, for windows and regions."""
-    from skimage.filters import threshold_otsu
-
     _, saturation, value = map(np.asarray, Image.fromarray(thumbnail).convert("HSV").split())
-    saturated = saturation > threshold_otsu(saturation)
-    return saturated, saturated | (value < threshold_otsu(value))
+    saturated = saturation > otsu(saturation)
+    return saturated, saturated | (value < otsu(value))
 
 
 def teal_ink(image: np.ndarray) -> np.ndarray:

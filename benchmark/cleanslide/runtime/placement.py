@@ -45,7 +45,7 @@ def hardware(devices: str) -> dict[str, Any]:
 
 @once
 def harness_versions() -> dict[str, str]:
-    names = ("numpy", "openslide-bin", "simplejpeg", "pillow", "opencv-python-headless", "scikit-image")
+    names = ("numpy", "openslide-bin", "simplejpeg", "pillow", "opencv-python-headless")
     ours = {"python": platform.python_version(), "cleanslide": cleanslide.__version__}
     return ours | {name: metadata.version(name) for name in names}
 

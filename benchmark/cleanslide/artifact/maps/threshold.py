@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from cleanslide.artifact.protocol import MORPHOLOGY_CELLS, OTSU_BINS, SIGMA_CELLS
+from cleanslide.data.otsu import otsu_of_histogram
 
 _STRIP_ROWS = 128  # A strip stays in the processor's cache, and one of glass is skipped.
 
@@ -34,15 +35,13 @@ def smoothed(scores: np.ndarray, region: np.ndarray, low: float, unit: float) ->
 
 def otsu(values: np.ndarray) -> np.float64:
     """Most values were clipped to one end, and counting those is quicker than binning them."""
-    from skimage.filters import threshold_otsu
-
     least, most = values.min(), values.max()
     if least == most:
         return np.float64(most)
     between = values[(values > least) & (values < most)].astype(np.float64)
     counts, edges = np.histogram(between, OTSU_BINS, (float(least), float(most)))
     counts[[0, -1]] += np.count_nonzero(values == least), np.count_nonzero(values == most)
-    return threshold_otsu(hist=(counts, (edges[:-1] + edges[1:]) / 2))
+    return otsu_of_histogram(counts, (edges[:-1] + edges[1:]) / 2)
 
 
 def flags(scores: np.ndarray, region: np.ndarray, low: float, high: float) -> np.ndarray:
