@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -12,9 +13,11 @@ import psutil
 import tifffile
 from PIL import Image
 
-from cleanslide.artifact.metrics import RegionCounts, SlideCounts, measure
+from cleanslide.artifact.metrics import measure
+from cleanslide.artifact.pools.layout import Layout
 from cleanslide.artifact.protocol import REGIONS
 from cleanslide.artifact.result import Result
+from cleanslide.artifact.slide_counts import RegionCounts, SlideCounts
 from cleanslide.data.datasets.dataset import open_dataset
 from cleanslide.data.datasets.listing import read_listing
 from cleanslide.data.slides.reader import Pixels
@@ -97,6 +100,12 @@ def dataset_at(folder, cache, **protocol):
     return open_dataset(read_listing(folder, Path(), cache, problems), cache, problems, **protocol)
 
 
+def layouts_at(folder, cache, protocol):
+    listing = read_listing(folder, Path(), cache, Problems())
+    listing = replace(listing, card=listing.card.with_any_name()) if protocol == "paper" else listing
+    return [Layout.of(slide, cache, protocol) for slide in open_dataset(listing, cache, Problems()).slides]
+
+
 def command(*arguments):
     return [sys.executable, "-m", "cleanslide", *map(str, arguments)]
 
@@ -160,7 +169,8 @@ def result_of(arm, false_positives, seed=42, focus=700, **changes):
         "seed": seed,
         "incomplete": None,
         "notes": [],
-        "metrics": measure(slides),
+        "metrics": measure(slides, "paper"),
+        "intervals": "dirichlet",
         "folds": [],
         "slides": slides,
         "provenance": {

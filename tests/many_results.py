@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from cleanslide.artifact.metrics import CurveCounts, FoldRule, measure
+from cleanslide.artifact.metrics import measure
+from cleanslide.artifact.slide_counts import CurveCounts, FoldRule
 from cleanslide.cache.digests import digest, slug
 from makers import result_of, slide_counts, write_result
 
@@ -31,7 +32,7 @@ def scored(arm, skill, seed=42, slides=24, false=0.1, wobble=0.3, **changes):
     terms = {"folds": {slide.name: slide.fold for slide in made}}
     fields = {
         "slides": made,
-        "metrics": measure(made),
+        "metrics": measure(made, "paper"),
         "folds": [
             FoldRule(name=f"F{number}", percentiles={}, thresholds=THRESHOLDS.tolist()) for number in range(1, 5)
         ],

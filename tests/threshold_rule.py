@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from cleanslide.artifact.counts import SortedValues
+from cleanslide.artifact.maps.curves import SortedValues
 from cleanslide.artifact.maps.threshold import flags
 
 

@@ -14,6 +14,14 @@ from cosines import cosine_latents
 LAST_TIMESTEP = 999
 
 
+def smoothed(maps: np.ndarray, sigma: float) -> np.ndarray:
+    """Blurs each square map with a Gaussian, whose weights add up to 1 at the edges too."""
+    cells = np.arange(maps.shape[-1], dtype=np.float32)
+    weights = np.exp(-0.5 * ((cells[:, None] - cells) / sigma) ** 2)
+    weights /= weights.sum(axis=1, keepdims=True)
+    return weights @ maps @ weights.T
+
+
 class Detector:
     def __init__(
         self,
@@ -26,6 +34,7 @@ class Detector:
         at_once: int | None = None,
         rank: int = 16,
         shift: bool = True,
+        smooth: float = 0,
         embedder_layout: dict[str, Any] | None = None,
         transformer: Path | None = None,
         autoencoder: Path | None = None,
@@ -35,7 +44,7 @@ class Detector:
         if min(steps, batch, 1 if at_once is None else at_once, rank, timestep) < 1 or timestep > LAST_TIMESTEP:
             raise ValueError(f"steps, batch, at_once and rank must be at least 1, and timestep 1 to {LAST_TIMESTEP}")
         self.steps, self.batch, self.at_once, self.rate = steps, batch, at_once, rate
-        self.tuner, self.precision = tuner, precision
+        self.tuner, self.precision, self.smooth = tuner, precision, smooth
         self.timestep, self.rank, self.shift, self.embedder_layout = timestep, rank, shift, embedder_layout or {}
         self.transformer, self.autoencoder, self.embedder, self.statistics = (
             transformer,
@@ -102,7 +111,8 @@ class Detector:
         self.model.load(folder)
 
     def score(self, windows: dict[str, np.ndarray], seeds: np.ndarray) -> np.ndarray:
-        return self._scoring(lambda: self.model.error_maps(windows["latents"], self.timestep, seeds))
+        maps = self._scoring(lambda: self.model.error_maps(windows["latents"], self.timestep, seeds))
+        return smoothed(maps, self.smooth) if self.smooth else maps
 
     def compare_fits(self, folders: list[Path], windows: dict[str, np.ndarray], seeds: np.ndarray) -> dict[str, Any]:
         from tracing import compare

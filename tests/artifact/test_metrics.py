@@ -3,12 +3,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
+from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score, roc_curve
 
-from cleanslide.artifact.counts import count_curves
-from cleanslide.artifact.metrics import measure
-from cleanslide.results.bootstrap import case_weights
+from cleanslide.artifact.maps.curves import count_curves
+from cleanslide.artifact.metrics import measure as measure_under
+from cleanslide.results.bootstrap import sample_weights
 from makers import slide_counts
+
+
+def measure(slides, protocol="paper"):
+    return measure_under(slides, protocol)
 
 
 def test_counts_are_pooled_by_summing_cells():
@@ -34,9 +38,9 @@ def test_one_case_gives_no_interval():
     assert estimate.model_dump() == {"value": 0.00025, "low": None, "high": None, "n": 2}
 
 
-def test_an_interval_agrees_with_scipys_bootstrap():
+def test_with_many_cases_an_interval_agrees_with_scipys_bootstrap():
     rng = np.random.default_rng(0)
-    false, cells = rng.integers(0, 500, 30), rng.integers(1000, 9000, 30)
+    false, cells = rng.integers(0, 1000, 300), rng.integers(1000, 3000, 300)
     ours = measure(
         [slide_counts(str(i), false=int(f), cells=int(c)) for i, (f, c) in enumerate(zip(false, cells, strict=True))]
     )
@@ -44,27 +48,31 @@ def test_an_interval_agrees_with_scipys_bootstrap():
         (false, cells), lambda f, c, axis: f.sum(axis) / c.sum(axis), paired=True, method="percentile", rng=rng
     )
     estimate = ours.clean_fp["entropy"]
-    assert (estimate.low, estimate.high) == pytest.approx(tuple(theirs.confidence_interval), rel=0.03)
+    assert (estimate.low, estimate.high) == pytest.approx(tuple(theirs.confidence_interval), abs=0.003)
 
 
-def test_a_resample_draws_whole_cases_within_strata():
-    slides = [slide_counts("a", case="p"), slide_counts("b", case="p"), slide_counts("c")]
-    weights = case_weights([*slides, *(slide_counts(name, pen=(0, 1)) for name in "def")], 200, seed=0)
-    assert np.array_equal(weights[:, 0], weights[:, 1])
-    assert set(weights[:, 0]) == {0, 1, 2}
-    assert (weights[:, 1:3].sum(axis=1) == 2).all()
-    assert (weights[:, 3:].sum(axis=1) == 3).all()
+@pytest.mark.parametrize("cases", [4, 16, 55])
+def test_cases_that_all_agree_leave_room_for_one_that_does_not(cases):
+    estimate = measure([slide_counts(str(case)) for case in range(cases)]).clean_fp["entropy"]
+    assert (estimate.low, estimate.high) == (0, pytest.approx(stats.beta.ppf(0.975, 0.3, cases), rel=0.15))
 
 
-def from_scores(folder, **folds):
+def test_the_slides_of_a_case_share_their_weight():
+    weights = sample_weights([slide_counts("a", case="p"), slide_counts("c"), slide_counts("b", case="p")], 200)
+    assert np.array_equal(weights[:, 0], weights[:, 2])
+    assert (weights[0].tolist(), (weights[1:, 0] != weights[1:, 1]).all()) == ([1, 1, 1], True)
+
+
+def from_scores(folder, protocol="paper", **folds):
     """Each fold is a list of slides, and each slide its scores by class."""
     slides = []
     for fold, values in folds.items():
-        _, curves = count_curves(({name: np.float32(v) for name, v in slide.items()} for slide in values), folder)
+        by_class = ({name: np.float32(v) for name, v in slide.items()} for slide in values)
+        _, curves = count_curves(by_class, folder, by_type=protocol == "standard")
         for curve in curves:
             found = {name: (0, cells) for name, cells in curve.cells.items() if name != "unannotated"}
             slides.append(slide_counts(str(len(slides)), fold, **found).model_copy(update={"curve": curve}))
-    return measure(slides)
+    return measure(slides, protocol)
 
 
 @given(seed=st.integers(0, 999), shift=st.floats(-1, 4), step=st.sampled_from([1e-9, 0.5]), size=st.integers(300, 9000))
@@ -108,3 +116,50 @@ def test_folds_are_averaged_and_never_pooled(tmp_path):
     metrics = from_scores(tmp_path, F1=fold(0, 1), F2=fold(10, 11), F3=fold(5, 5), F4=[{"unannotated": np.ones(9)}])
     assert metrics.auroc.value == pytest.approx((1 + 1 + 0.5) / 3)
     assert metrics.auroc.n == 3
+
+
+@given(seed=st.integers(0, 999), shift=st.floats(0, 5), size=st.integers(800, 5000))
+def test_dice_and_precision_by_type_match_scikit_learns_without_the_other_types(tmp_path_factory, seed, shift, size):
+    rng = np.random.default_rng(seed)
+    sides = {"unannotated": (0, 30_000), "fold": (shift, size), "pen": (6, 20_000), "other": (-2, 9000)}
+    scores = {name: np.float32(rng.normal(mean, 1, n)) for name, (mean, n) in sides.items()}
+    metrics = from_scores(tmp_path_factory.mktemp("curve"), "standard", F1=[scores])
+    for types, dice, precision in (
+        (["fold"], metrics.dice_by_class["fold"], metrics.average_precision_by_class["fold"]),
+        (["fold", "pen"], metrics.dice, metrics.average_precision),
+    ):
+        values = np.concatenate([scores[name] for name in ("unannotated", *types)])
+        truth = np.arange(len(values)) >= 30_000
+        p, r, _ = precision_recall_curve(truth, values)
+        assert dice.value == pytest.approx(np.max(2 * p * r / np.maximum(p + r, 1e-9)), abs=0.002)
+        assert precision.value == pytest.approx(average_precision_score(truth, values), abs=0.005)
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        [{"debris": 1}, {}],  # One cell.
+        [{"debris": 390}, {"debris": 391}],  # A cell short of 0.05 mm².
+        [{"debris": 5000}, {"debris": 1}],  # In one case, but for a cell.
+    ],
+)
+def test_a_type_with_too_little_is_shown_but_moves_no_rank(tmp_path, stray):
+    def ranking(extras):
+        slides = [
+            {"unannotated": np.linspace(0, 1, 9000), "fold": np.full(900, 2)}
+            | {k: np.full(n, -1) for k, n in x.items()}
+            for x in extras
+        ]
+        return from_scores(tmp_path, "standard", F1=slides[:1], F2=slides[1:])
+
+    metrics = ranking(stray)
+    assert (metrics.mean_sensitivity_at_5pct_fp.value, metrics.sensitivity_at_5pct_fp["debris"].value) == (1, 0)
+    assert ranking([{"debris": 391}, {"debris": 391}]).mean_sensitivity_at_5pct_fp.value == 0.5
+
+
+def test_a_stray_cell_in_an_otherwise_clean_fold_moves_no_column(tmp_path):
+    clean = {"unannotated": np.linspace(0, 1, 9000)}
+    marked = [clean | {"fold": np.full(900, 2)}] * 2
+    metrics = from_scores(tmp_path, "standard", F1=marked, F2=[clean | {"fold": [0.1]}])
+    found = metrics.mean_sensitivity_at_5pct_fp, metrics.dice, metrics.auroc, metrics.average_precision
+    assert (min(each.value for each in found) > 0.999, metrics.fp["all"].value) == (True, 0)

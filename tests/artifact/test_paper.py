@@ -11,9 +11,10 @@ import cleanslide
 from cleanslide.artifact.compare import beside_published, judge_in, questions
 from cleanslide.artifact.criteria.base import ArmResults
 from cleanslide.artifact.criteria.verdict import judge
-from cleanslide.artifact.metrics import RegionCounts, measure
+from cleanslide.artifact.metrics import measure
 from cleanslide.artifact.pools.layout import cells_of
 from cleanslide.artifact.run import ArtifactRun
+from cleanslide.artifact.slide_counts import RegionCounts
 from cleanslide.errors import BadInput, Problems
 from cleanslide.results.files import read_results
 from cleanslide.results.run import RunRequest
@@ -49,7 +50,7 @@ def with_figures(published, by_fold=None):
     slides.append(slide_counts("marked", "test" if arm.test_on else "F2", **found))
     *folds, whole = ({"patches": 1, "clear_space": clear} for clear in CLEAR_SPACE.get(arm.pool, [0] * 5))
     pool = {"name": arm.pool, "folds": dict(zip(FOLDS, folds, strict=True)), "whole": whole}
-    return result_of(published.arm, [], published.seed, slides=slides, metrics=measure(slides), pool=pool)
+    return result_of(published.arm, [], published.seed, slides=slides, metrics=measure(slides, "paper"), pool=pool)
 
 
 def row(number, by_fold=None, **changed):
@@ -121,7 +122,7 @@ def test_a_tolerance_counts_only_its_folds():
         (2, "curated_balanced_42", "saturation", 0.0769, "0.0768 to 0.0769: not met"),
         (3, "original_no_ink_42", "entropy", 0.03, "84%, 17%, 0%: not met"),
         (3, "curated_balanced_42", "entropy", 0.2, "no drop: not met"),
-        (4, "curated_subsampled_42", "entropy", 0.0376, "75% (bar 0.0375): not met"),
+        (4, "curated_subsampled_42", "entropy", 0.0376, "74.9% (bar 0.0375): not met"),
         (4, "curated_42", "entropy", 0.2, "no gain: inconclusive"),
         (5, "curated_7", "entropy", 0.09, "0.971, 4/4: not met"),
     ],

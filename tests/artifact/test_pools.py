@@ -9,7 +9,7 @@ from cleanslide.artifact.pools.layout import Layout, pool_patches, scoring_windo
 from cleanslide.artifact.pools.patch_stats import reduced
 from cleanslide.artifact.pools.pool import PoolSpec, build_pool
 from cleanslide.artifact.protocol import PoolRule
-from cleanslide.data.tissue import clear_share
+from cleanslide.data.tissue import clear_pixels
 from makers import DARKNESS, HEIGHT, WIDTH, dataset_at, write_detector
 
 
@@ -31,7 +31,14 @@ def test_clear_space_is_measured_after_averaging():
     patch = np.full((1024, 1024, 3), 228, np.uint8)  # 3 x -log10(228 / 255) = 0.146
     patch[:256] = 227  # 0.152
     patch[256:512, ::4] = 100  # Clear in three pixels of four, but not on average.
-    assert clear_share(reduced(patch)) == 0.5
+    assert clear_pixels(reduced(patch)).mean() == 0.5
+
+
+def test_clear_space_against_a_slides_own_glass_does_not_depend_on_the_scans_brightness():
+    patch = np.uint8([[[245] * 3, [230] * 3, [224] * 3, [200, 120, 180]]])
+    for dimming in (1, 0.92, np.array([1, 0.9, 0.8])):
+        found = clear_pixels(np.uint8(np.round(patch * dimming)), np.full(3, 245) * dimming)
+        assert found.tolist() == [[True, True, False, False]]
 
 
 def test_balancing_weighs_a_patch_by_its_slides_count():
@@ -59,12 +66,12 @@ def test_regions_leave_out_teal_ink_unreviewed_cells_and_glass(own_cohort, cache
 
     def regions_at(x, y):
         return [
-            name for name in ("entropy", "saturation", "annotator", "either") if layout.region(name)[y // 8, x // 8]
+            name for name in ("entropy", "saturation", "annotator", "ranked") if layout.region(name)[y // 8, x // 8]
         ]
 
-    assert regions_at(1000, 300) == ["entropy", "saturation", "annotator", "either"]
-    assert regions_at(500, 300) == ["saturation", "annotator", "either"]
-    assert regions_at(1800, 300) == ["entropy", "saturation", "either"]
+    assert regions_at(1000, 300) == ["entropy", "saturation", "annotator", "ranked"]
+    assert regions_at(500, 300) == ["saturation", "annotator", "ranked"]
+    assert regions_at(1800, 300) == ["entropy", "saturation", "ranked"]
     assert regions_at(40, 300) == ["annotator"]
     assert regions_at(2000, 50) == []
     assert layout.slide.truth.clean
@@ -107,7 +114,7 @@ def test_pools_that_the_list_shows_to_be_empty_are_reported_with_the_other_probl
 def test_blank_slides_and_specks_are_named_and_counted_nowhere(run, own_cohort):
     glass = np.full((HEIGHT, WIDTH, 3), 243, np.uint8)
     Image.fromarray(glass).save(own_cohort / "s0.png")
-    glass[500:700, 500:700] = np.asarray(Image.open(own_cohort / "s2.png"))[500:700, 500:700]
+    glass[500:570, 500:570] = np.asarray(Image.open(own_cohort / "s2.png"))[500:570, 500:570]
     Image.fromarray(glass).save(own_cohort / "s2.png")
     result = run("texture", dataset=own_cohort, overlays=True).results[0]
     assert result.notes == ["These slides have too little tissue, and are in no pool or metric: s0, s2."]

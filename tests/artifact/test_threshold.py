@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from cleanslide.artifact.counts import SortedValues
+from cleanslide.artifact.maps.curves import SortedValues
 from cleanslide.artifact.maps.scoring import stitch
 from cleanslide.artifact.maps.threshold import flags
 from threshold_rule import our_flags, protocol_flags
@@ -49,7 +49,7 @@ def test_ranks_over_slides_in_memory_and_on_disk_are_exact(tmp_path_factory, see
         np.float32(rng.integers(distinct, size=size) * rng.integers(1, 4)) for size in [1, *rng.integers(0, 2000, 5)]
     ]
     ranked = SortedValues(tmp_path_factory.mktemp("ranks"))
-    with mock.patch("cleanslide.artifact.counts.MAX_IN_MEMORY", 2000):
+    with mock.patch("cleanslide.artifact.maps.curves.MAX_IN_MEMORY", 2000):
         for run in runs:
             ranked.add(run.copy())
     every = np.sort(np.concatenate(runs))

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import cleanslide
-from makers import cli, result_of, write_result
+from makers import cli, result_of, slide_counts, write_result
 
 BASE = [1000, 1200, 800, 1000]
 
@@ -131,3 +131,12 @@ def test_a_studys_class_names_match_in_any_case_and_other_seeds_are_pointed_out(
     verdict = cleanslide.compare(result_of("old", BASE), result_of("new", BASE, 7, focus=660), study=tmp_path)
     assert verdict.outcome == "not confirmed"
     assert verdict.cautions[0] == "new has the seeds [7], not the study's [42]."
+
+
+def test_by_default_a_candidate_that_finds_no_folds_is_not_confirmed():
+    def arm(name, false, folds):
+        result = result_of(name, [false] * 8)
+        return result.model_copy(update={"slides": [*result.slides, slide_counts("folded", fold=(folds, 1000))]})
+
+    outcomes = [cleanslide.compare(arm("old", 600, 900), arm("new", 100, folds)).outcome for folds in (900, 0)]
+    assert outcomes == ["confirmed", "not confirmed"]

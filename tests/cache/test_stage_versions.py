@@ -18,17 +18,17 @@ from makers import write_detector
 PINNED = {
     "phantom": (1, 8.82471814),
     "decoded": (1, 50.8095231),
-    "truth": (1, 0.0684374208),
-    "tissue": (1, 78.7536373),
-    "layout": (1, 48.7369465),
-    "patches": (1, 43.147062),
+    "truth": (2, 0.0684374208),
+    "tissue": (2, 141.112144),
+    "layout": (2, 48.2232466),
+    "patches": (2, 43.147062),
     "extracted": (1, 500.190091),
     "tiles": (1, 208.911222),
     "models": (1, 8.85731498),
     "maps": (1, 69.8602128),
     "supplied": (1, 38.792096),
-    "counts": (1, 44.2325071),
-    "overlays": (1, 52.3025586),
+    "counts": (2, 30.9755386),
+    "overlays": (2, 52.7077049),
     "traces": (1, 13.8433705),
 }
 DETECTOR = """

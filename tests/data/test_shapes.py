@@ -28,7 +28,7 @@ SLIDE = slide_of(1600, 1200, 0.5)
 
 def areas(path, slide=SLIDE, **card):
     found = {}
-    for name, area in read_outlines(path, slide, Card(**card)).outlines:
+    for name, area in read_outlines(path, slide, Card(**card).with_any_name()).outlines:
         found[name] = found.get(name, 0) + area.area
     return found
 
@@ -193,3 +193,25 @@ def test_every_real_annotation_has_the_area_of_its_rings_or_is_refused_for_havin
         else:
             with pytest.raises(BadInput, match="only dots, lines"):
                 areas(path, slide_of(250_000, 250_000, 0.1))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, name) for name in ("debris", "blue ink", "artefact 2", "tumor: blur", "tissue damage")),
+        *((name, "fold") for name in ("folds", "tissue fold", "fold_2")),
+        *((name, "focus") for name in ("out-of-focus", "not in focus")),
+        ("free-floating debris", "debris"),
+        *((name, None) for name in ("tumor", "stroma", "immune cells", "adenocarcinoma", "no artifact", "in focus")),
+        *(
+            (name, "other")
+            for name in ("pink", "scaffold", "class 1", "tumor focus", "hair follicle", "missing tissue")
+        ),
+    ],
+)
+def test_with_no_card_a_shape_is_an_artifact_only_if_its_name_says_so(tmp_path, name, kind):
+    geometry = {"type": "Polygon", "coordinates": [[[0, 0], [80, 0], [80, 80], [0, 0]]]}
+    feature = {"type": "Feature", "geometry": geometry, "properties": {"classification": {"name": name.title()}}}
+    (path := tmp_path / "a.geojson").write_text(json.dumps([feature]))
+    assert [found for found, _ in read_outlines(path, SLIDE, Card()).outlines] == ([kind] if kind else [])
+    assert [found for found, _ in read_outlines(path, SLIDE, Card().with_any_name()).outlines] == [name]

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 import cleanslide
 from checkpoints import SMALL_EMBEDDER, SMALL_TRANSFORMER, pixcell, write_autoencoder, write_embedder, write_transformer
@@ -54,6 +55,16 @@ class Pool:
 def fitted(detector, pool, seed=42):
     detector.fit(pool, seed)
     return {name: value.detach().numpy().copy() for name, value in detector.model.network.state_dict().items()}
+
+
+def test_smoothing_is_a_gaussian_blur_of_the_same_scores(make, tmp_path):
+    fitted(detector := make(), pool := Pool(tmp_path))
+    plain = detector.score(pool[[0]], np.array([1]))
+    detector.smooth = 2
+    blurred = gaussian_filter(plain, (0, 2, 2), mode="constant") / gaussian_filter(
+        plain * 0 + 1, (0, 2, 2), mode="constant"
+    )
+    assert detector.score(pool[[0]], np.array([1])) == pytest.approx(blurred, rel=1e-3)
 
 
 def test_the_loss_falls_and_only_the_adapters_change(make, weights, tmp_path):

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 import cleanslide
 from cleanslide.artifact.metrics import measure
@@ -135,7 +136,7 @@ def test_incomplete_results_are_listed_with_the_reason_and_no_figure(three):
     relabelled = [slide.model_copy(update={"case": "one"}) for slide in whole.slides]
     with_nan = [whole.slides[0].model_copy(update={"unscored_cells": 5}), *whole.slides[1:]]
     for name, counts in (("short", slides), ("relabelled", relabelled), ("holed", with_nan)):
-        stored(three, whole.model_copy(update={"arm": name, "slides": counts, "metrics": measure(counts)}))
+        stored(three, whole.model_copy(update={"arm": name, "slides": counts, "metrics": measure(counts, "paper")}))
     rows = rows_of(three)
     assert {arm: (row["rank"], row["auroc"], row["incomplete"]) for arm, row in rows.items() if row["incomplete"]} == {
         "short": ("", "", "fold F2 is missing."),
@@ -218,7 +219,7 @@ def test_gaming_ranks_below_an_honest_detector_and_masks_are_held_to_their_own_f
     half = blot * (np.arange(grid[1]) >= 220)
     half[:40, 40:120] = 1
     makers = {
-        "honest": lambda inked: blot * inked * 0.4 + rng.normal(size=grid),
+        "honest": lambda inked: gaussian_filter(blot * inked * 0.4 + rng.normal(size=grid), 2),
         "nothing": lambda _: np.zeros(grid),
         "everything": lambda _: np.ones(grid),
         "random": lambda _: rng.random(grid),
@@ -237,12 +238,8 @@ def test_gaming_ranks_below_an_honest_detector_and_masks_are_held_to_their_own_f
             )
         cleanslide.score(dataset=cohort, maps=maps, name=name, out=tmp_path / "out", workers=1, overlays=False)
     rows = rows_of(tmp_path / "out")
-    assert [rows["honest"][key] for key in ("rank", "rank.high", "tied_with", "run_as")] == [
-        "1",
-        "1",
-        "",
-        "maps supplied",
-    ]
+    assert [rows["honest"][key] for key in ("rank", "run_as")] == ["1", "maps supplied"]
+    assert [name for name, row in rows.items() if row["tied_with"].startswith("1")] == ["windows", "slides"]
     assert [name for name, row in rows.items() if not row["rank"]] == ["empty-mask", "full-mask", "half-mask"]
 
     section = (tmp_path / "out/leaderboard.md").read_text().split("mask's FP\n")[1].split("##")[0]
@@ -271,7 +268,7 @@ def test_a_result_of_the_first_format_has_a_board(tmp_path):
 
 def remade(result, change):
     slides = [slide.model_copy(update=change(slide)) for slide in result.slides]
-    return result.model_copy(update={"slides": slides, "metrics": measure(slides)})
+    return result.model_copy(update={"slides": slides, "metrics": measure(slides, "paper")})
 
 
 def test_a_result_cannot_leave_out_the_types_that_it_finds_hard(tmp_path):

@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 from selenium.webdriver.support.ui import Select
 
@@ -34,7 +35,7 @@ def test_the_table_sorts_and_filters(site, browser):
         r"0\.\d+\n0\.\d+ to 0\.\d+\nseeds 0\.\d+ to 0\.\d+", texts(browser, "#ranks tr:nth-child(2) td")[2]
     )
     assert texts(browser, ".gap") == ["Incomplete: a reason."]
-    clean_fp = browser.find_element("xpath", "//button[.='Clean FP']")
+    clean_fp = browser.find_element("xpath", "//button[starts-with(., 'Clean FP')]")
     clean_fp.click()
     assert arms(browser) == ["a|b", "50%_x", "<b>x</script>", "=1+1"]
     clean_fp.click()
@@ -53,9 +54,10 @@ def test_any_two_entries_stand_side_by_side_with_the_verdict_that_compare_gives(
         Select(browser.find_element("id", "baseline")).select_by_visible_text(old)
         Select(browser.find_element("id", "candidate")).select_by_visible_text(new)
         verdict = cleanslide.compare(results[old], results[new], study=site.parent)
-        assert texts(browser, "#verdict p, #verdict li") == [verdict.summary, *verdict.lines()]
+        assert texts(browser, "#verdict p, #verdict li") == str(verdict).split("\n  ")
         fold = verdict.criteria[0].figures["folds"]["F2"]
-        assert f"Clean FP, fold F2 {fold['baseline']:.3f} {fold['candidate']:.3f}" in texts(browser, "#pair tr")
+        row = f"Clean FP (paper's rule), fold F2 {fold['baseline']:.3f} {fold['candidate']:.3f}"
+        assert row in texts(browser, "#pair tr")
 
 
 def test_marks_lie_where_their_figures_say(site, browser):
@@ -84,14 +86,23 @@ def test_pages_fit_a_phone_in_either_scheme_and_ask_for_nothing_remote(site, bro
         assert not re.search(r"https?:|\"//", page.read_text())
 
 
-def test_an_entrys_page_has_its_provenance_and_its_own_panels_of_its_worst_slides(run, tmp_path, browser):
-    out = run(write_detector(tmp_path / "dark", DARKNESS), overlays=True).out
+def false_share_at_5pct(slide, result):
+    fold = np.sum([each.steps["unannotated"] for each in result.slides if each.fold == slide.fold], axis=0)
+    own = slide.steps["unannotated"]
+    return own[np.flatnonzero(fold <= 0.05 * fold[-1])[-1]] / own[-1]
+
+
+@pytest.mark.parametrize("protocol", ["standard", "paper"])
+def test_an_entrys_page_has_its_provenance_and_its_own_panels_of_its_worst_slides(run, tmp_path, browser, protocol):
+    out = run(write_detector(tmp_path / "dark", DARKNESS), overlays=True, protocol=protocol).out
     browser.get(cleanslide.board(out, out=tmp_path / "site").page.as_uri())
     browser.find_element("link text", "dark-entropy").click()
     result = cleanslide.read_result(out / "results/dark-entropy.seed42.json")
     assert {result.detector.digest, "process", "Peak memory"} <= set(texts(browser, "td"))
     clean = [slide for slide in result.slides if slide.clean]
     worst = max(clean, key=lambda slide: slide.regions["entropy"].false_positives / slide.regions["entropy"].total)
+    if protocol == "standard":
+        worst = max(result.slides, key=lambda slide: false_share_at_5pct(slide, result))
     assert texts(browser, "article h3")[0] == worst.name
     link = browser.find_element("css selector", "article a")
     assert len({panel.get_dom_attribute("viewBox") for panel in link.find_elements("css selector", "svg")}) == 2
@@ -99,7 +110,7 @@ def test_an_entrys_page_has_its_provenance_and_its_own_panels_of_its_worst_slide
     assert shown.read_bytes() == (out / f"overlays/dark/{worst.name}.png").read_bytes()
 
     # The pictures of the earlier detector are still in the folder.
-    run(write_detector(tmp_path / "dark", DARKNESS.replace("-windows", "windows")))
+    run(write_detector(tmp_path / "dark", DARKNESS.replace("-windows", "windows")), protocol=protocol)
     cleanslide.board(out, out=tmp_path / "site")
     browser.refresh()
     assert (browser.find_elements("css selector", "article a"), shown.exists()) == ([], False)

@@ -4,7 +4,8 @@ import subprocess
 import pytest
 
 import cleanslide
-from cleanslide.artifact.metrics import RegionCounts, measure
+from cleanslide.artifact.metrics import measure
+from cleanslide.artifact.slide_counts import RegionCounts
 from cleanslide.errors import BadInput
 from makers import ROOT, cli
 from many_results import scored, stored
@@ -14,7 +15,7 @@ OLD = scored("a|b", 2)
 
 def with_slide(name, **changes):
     slides = [slide.model_copy(update=changes) if slide.name == name else slide for slide in OLD.slides]
-    return OLD.model_copy(update={"slides": slides, "metrics": measure(slides)})
+    return OLD.model_copy(update={"slides": slides, "metrics": measure(slides, "paper")})
 
 
 def with_false_positives(more):
@@ -48,6 +49,8 @@ def test_the_table_names_the_slides_that_moved_as_text_and_as_markdown(check, tm
     changes = {change.metric: change for change in check(with_slide("s005", curve=blind)).changes}
     assert {name: (each.state, each.detail.split()[0], ";" in each.detail) for name, each in changes.items()} == {
         "auroc": ("worse", "s005", False),
+        "dice": ("within", "s005", False),
+        "average_precision": ("within", "s005", False),
         "mean_sensitivity_at_5pct_fp": ("worse", "s005", False),
     }
     check(with_false_positives(4000))

@@ -20,11 +20,12 @@ def test_the_manual_shows_each_tracks_table(track):
 
 @pytest.mark.parametrize("track", TRACK_NAMES)
 def test_any_metric_that_a_stored_result_lacks_is_worked_out_from_its_counts(track, tmp_path):
-    stored = json.loads(FIXTURES[track].read_text())
+    whole = cleanslide.read_result(FIXTURES[track]).with_metrics(keep=False)
+    stored = whole.model_dump(mode="json")
     for name in stored["metrics"]:
         without = {key: value for key, value in stored["metrics"].items() if key != name}
         (tmp_path / "result.json").write_text(json.dumps(stored | {"metrics": without}))
-        assert cleanslide.read_result(tmp_path / "result.json") == cleanslide.read_result(FIXTURES[track])
+        assert cleanslide.read_result(tmp_path / "result.json") == whole
 
 
 def test_a_new_row_in_the_table_is_all_that_a_new_metric_needs(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import jsonschema
 import pytest
@@ -26,7 +27,20 @@ def test_stored_results_fit_the_schema_open_whole_and_follow_from_their_counts(p
     result = cleanslide.read_result(path)
     read = result.model_dump(mode="json", exclude_unset=True)
     assert read | {"metrics": {name: read["metrics"][name] for name in stored["metrics"]}} == stored
-    assert result.with_metrics(keep=False).metrics == result.metrics
+    again, skipped = (
+        result.with_metrics(keep=False).metrics.by_name(),
+        None if "intervals" in stored else {"low", "high"},
+    )
+    for name, stated in result.metrics.by_name().items():
+        assert stated.model_dump(exclude=skipped) == again[name].model_dump(exclude=skipped)
+
+
+def test_a_result_of_release_0_3_is_of_the_papers_protocol_and_a_board_gives_it_new_intervals(tmp_path):
+    result = cleanslide.read_result(shutil.copy(FORMAT_1, tmp_path))
+    (entry,) = cleanslide.board(tmp_path, out=tmp_path / "site").standings[0].entries
+    stated, shown = result.metrics.clean_fp["entropy"], entry.estimates["clean_fp.entropy"]
+    assert (result.protocol.name, shown.value, shown.high > stated.high) == ("paper", stated.value, True)
+    assert (result.metrics.ranked_share["focus"].value, 0 < result.metrics.dice.value < 1) == (None, True)
 
 
 def test_the_schema_refuses_a_result_without_its_counts():

@@ -140,6 +140,6 @@ def test_a_fold_without_artifacts_and_an_annotation_on_glass_are_pointed_out(run
     mask = Image.new("L", (2048, 1536))
     mask.paste(255, (0, 0, 80, 500))
     mask.save(own_cohort / "masks/s1.png")
-    notes = run(write_detector(tmp_path / "dark", DARKNESS), dataset=own_cohort).results[0].notes
+    notes = run(write_detector(tmp_path / "dark", DARKNESS), dataset=own_cohort, protocol="paper").results[0].notes
     assert notes[0].endswith("adds nothing to sensitivity: s1.")
     assert notes[1].startswith("No artifact lies in fold A.")

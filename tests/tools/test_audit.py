@@ -5,6 +5,7 @@ from PIL import Image
 import cleanslide
 from browser import pictures_show, texts
 from makers import HEIGHT, WIDTH, cli, tissue_pixels, wait_until
+from sections import scanned, section
 
 ODD = "=é, <b>x"
 
@@ -12,7 +13,8 @@ ODD = "=é, <b>x"
 def test_pools_are_compared_without_labels(own_cohort, warm, tmp_path):
     (own_cohort / "slides.csv").write_text("slide,annotation,mpp\ns0.png,,1\ns1.png,masks/s1.png,1")
     found = cleanslide.audit(own_cohort, out=tmp_path / "out", workers=1)
-    saturation, entropy = found.methods
+    saturation, entropy, robust, _ = found.methods
+    assert (robust.by_slide, robust.left_out) == (entropy.by_slide, 0)
     assert (saturation.by_slide, entropy.by_slide) == ({"s0": 3, "s1": 2}, {"s0": 6, "s1": 4})
     assert (saturation.left_out, saturation.left_out_share, entropy.left_out) == (5, 0.5, 0)
     # The band that it leaves out is pale, but far from clear, and the glass beside it is no tissue.
@@ -25,11 +27,27 @@ def test_real_fat_that_saturation_drops_is_a_finding(samples, tmp_path, browser)
     done = cli("audit", tmp_path, "--out", tmp_path / "out", "--workers", 1)
     assert done.returncode == 0
     assert "The saturation method leaves out much clear-space tissue" in done.stdout
-    assert "The entropy method leaves" not in done.stdout
+    assert ("The entropy method leaves" in done.stdout, "The robust method leaves" in done.stdout) == (False, False)
     browser.get((tmp_path / "out/audit.html").as_uri())
     assert pictures_show(browser)
-    assert [caption.count("GTEX") for caption in texts(browser, ".patches figcaption")] == [1] * 5
+    assert [caption.count("GTEX") for caption in texts(browser, ".patches figcaption")[:5]] == [1] * 5
     assert texts(browser, ".maps figcaption").count("Missed by saturation") == len(files)
+
+
+def test_fat_is_as_clear_on_a_dimmer_scan_and_a_given_mask_is_judged_where_there_is_one(tmp_path):
+    def audited(name, glass):
+        density, tissue = section("fat", rng := np.random.default_rng(0))
+        (folder := tmp_path / name).mkdir()
+        for slide in "ab":
+            Image.fromarray(scanned(density, rng, glass)).save(folder / f"{slide}.png")
+        Image.fromarray(tissue).save(folder / "tissue.png")
+        (folder / "slides.csv").write_text("slide,tissue,mpp\na.png,tissue.png,4\nb.png,,4")
+        return {each.method: each for each in cleanslide.audit(folder, out=folder / "out", workers=1).methods}
+
+    usual, dim = audited("usual", (243,) * 3), audited("dim", (224,) * 3)
+    assert [*dim] == ["saturation", "entropy", "given", "robust", "brightness"]
+    assert dim["robust"].clear_space == pytest.approx(usual["robust"].clear_space, abs=0.01)
+    assert (usual["robust"].clear_space > 0.5, usual["given"].left_out_share < 0.1) == (True, True)
 
 
 def test_a_click_excludes_a_patch_and_the_saved_list_picks_the_pool(own_cohort, run, tmp_path, browser):

@@ -78,7 +78,7 @@ def test_a_list_is_never_written_over_and_a_folder_without_slides_is_refused(tmp
 
 def test_a_report_has_each_slides_figures_and_every_problem(own_cohort, tmp_path, browser):
     # Glass reaches to x = 160.
-    write_qupath(own_cohort / "a.json", [("<b>Fold", box(80, 0, 400, 200))])
+    write_qupath(own_cohort / "a.json", [("<b>Ink", box(80, 0, 400, 200))])
     write_qupath(own_cohort / "b.json", [("pen", box(0, 0, 100, 800))])
     (own_cohort / "s4.png").write_bytes(b"no image")
     lines = [
@@ -92,10 +92,10 @@ def test_a_report_has_each_slides_figures_and_every_problem(own_cohort, tmp_path
     (own_cohort / "slides.csv").write_text("\r\n".join(["\ufeffsep=;", "Slide;Annotation;MPP", *lines, ";;"]))
     found = cleanslide.inspect(own_cohort, out=tmp_path / "out", workers=1)
     first, on_glass, unlabelled, unread, *_ = found.slides
-    fold = first.measures.classes["<b>fold"]
+    fold = first.measures.classes["<b>ink"]
     assert (fold.mm2, fold.outside) == (pytest.approx(0.064), pytest.approx(0.25, abs=0.03))
     assert (first.measures.mpp_source, first.measures.level, first.measures.windows) == ("the list", 0, 4)
-    assert first.measures.tissue_mm2 == pytest.approx((2.048 - 0.16) * 1.536 * 0.6, rel=0.05)
+    assert first.measures.tissue_mm2 == pytest.approx((2.048 - 0.16) * 1.536, rel=0.05)
     assert on_glass.notes == ["The annotation misses all scored tissue."]
     assert (unlabelled.measures.label, unlabelled.measures.mpp, unread.measures.label) == (
         "not labelled",
@@ -108,7 +108,7 @@ def test_a_report_has_each_slides_figures_and_every_problem(own_cohort, tmp_path
     browser.get(found.page.as_uri())
     assert pictures_show(browser)
     assert texts(browser, "body > .problem") == found.problems
-    assert "<b>fold" in texts(browser, "td")
+    assert "<b>ink" in texts(browser, "td")
     done = cli("inspect", own_cohort, "--out", tmp_path / "out")
     assert (done.returncode, done.stderr.count("error: ")) == (2, 3)
-    assert "<b>fold 0.064 (25%)" in done.stdout
+    assert "<b>ink 0.064 (25%)" in done.stdout

@@ -14,6 +14,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import cleanslide
+from cleanslide.artifact.pools.layout import Layout
 from cleanslide.cache.store import Cache
 from cleanslide.data.annotations.truth import read_truth
 from cleanslide.data.datasets.card import Card
@@ -21,7 +22,7 @@ from cleanslide.data.slides.slide import Slide
 from cleanslide.errors import BadInput
 from cleanslide.tools.qc.fit import is_pickle
 from cleanslide.tools.qc.flags import geojson_of
-from makers import ROOT, cli, tissue_pixels, write_detector, write_pyramid
+from makers import ROOT, cli, dataset_at, tissue_pixels, write_detector, write_pyramid
 
 MODEL_1 = ROOT / "tests/fixtures/model-v1"  # As first released. Never rewrite it.
 BATCHWISE = """
@@ -77,22 +78,74 @@ def test_geojson_has_holes_and_counts_from_the_scan_bounds():
     assert json.loads(geojson_of(flags & False, slide))["features"] == []
 
 
-def test_the_threshold_and_expectations_are_those_of_the_cross_validation(fit, run, cohort, tmp_path):
+SHIFTING = """
+class Detector:
+    def fit(self, pool, seed):
+        self.offset = 1000.0 * int(sum({int(patch[0, 0, 2] & 7) for patch in pool}))
+
+    def score(self, windows, seeds):
+        slide = windows[:, :1, :1, 2] & 7
+        return self.offset + 20.0 * (slide == 4) - windows.reshape(-1, 128, 8, 128, 8, 3).mean(axis=(2, 4, 5))
+
+    def save(self, folder):
+        np.save(folder / "offset.npy", self.offset)
+
+    def load(self, folder):
+        self.offset = np.load(folder / "offset.npy")
+"""
+
+
+def unannotated_scores(cohort, cache, folder):
+    layouts = {slide.name: Layout.of(slide, cache) for slide in dataset_at(cohort, cache).slides}
+    return {
+        name: np.load(folder / f"maps/{name}.npy")[each.region("ranked") & (each.slide.truth.labels() == 0)]
+        for name, each in layouts.items()
+    }
+
+
+def test_each_rate_is_from_a_threshold_that_other_cases_chose(fit, cohort, cache, tmp_path):
     model = fit(detector := write_detector(tmp_path / "dark", BATCHWISE.replace("windows.mean() / 100", "0")))
-    (result,), expected = run(detector).results, model.record.expected
-    assert expected.fp.value == pytest.approx(0.05, abs=1e-3)
-    assert min(expected.fp_by_slide.values()) < 0.05 < max(expected.fp_by_slide.values())
-    for name, found in result.metrics.sensitivity_at_5pct_fp.items():
-        assert expected.sensitivity[name].value == pytest.approx(found.value, abs=0.02)
-        assert f"Sensitivity to {name}: {expected.sensitivity[name].value:.1%}" in str(model)
+    cleanslide.apply(model.folder, cohort, out=tmp_path / "qc")
+    scores, expected = unannotated_scores(cohort, cache, tmp_path / "qc"), model.record.expected
+    for name, own in scores.items():
+        others = np.concatenate([values for other, values in scores.items() if other != name])
+        assert expected.fp_by_slide[name] == np.mean(own > np.quantile(others, 0.95, method="higher"))
+    assert model.record.rule.threshold == np.quantile(np.concatenate([*scores.values()]), 0.95, method="higher")
+    assert f"Sensitivity to artifact: {expected.sensitivity['artifact'].value:.1%}" in str(model)
     assert fit(detector, fp=0.01, out=tmp_path / "strict").record.rule.threshold > model.record.rule.threshold
 
-    # It has no fit, so on its own clean slides it must flag just what the cross-validation did.
-    applied = {
-        each.name: each.flagged_share for each in cleanslide.apply(model.folder, cohort, out=tmp_path / "qc").slides
-    }
-    for slide in (slide for slide in result.slides if slide.clean):
-        assert applied[slide.name] == pytest.approx(expected.fp_by_slide[slide.name])
+
+def test_the_threshold_holds_for_the_saved_fit_though_each_fit_has_its_own_scale(fit, cohort, cache, tmp_path):
+    """Slide 4 scores higher than the rest, so a threshold from its neighbour flags far more of it than 5%."""
+    model = fit(write_detector(tmp_path / "shifting", SHIFTING))
+    applied = cleanslide.apply(model.folder, cohort, out=tmp_path / "qc").slides
+    scores, record = unannotated_scores(cohort, cache, tmp_path / "qc"), model.record
+    chosen_on = np.concatenate([scores[name] for name in record.threshold_from])
+    assert np.mean(chosen_on > record.rule.threshold) == pytest.approx(0.05, abs=1e-3)
+    assert [0.02 < each.flagged_share < 0.1 for each in applied if each.name in ("s0", "s2")] == [True, True]
+    assert (record.expected.fp_by_slide["s4"] > 0.2, record.expected.fp.value > 0.07) == (True, True)
+    assert "by slide: from 0.0% to" in str(model)
+
+
+@pytest.mark.parametrize(("slides", "known"), [(4, 4), (2, 0)])
+def test_folds_of_one_case_are_drawn_again_and_too_few_cases_give_no_rate(fit, own_cohort, tmp_path, slides, known):
+    rows = "".join(f"s{n}.png,{f'masks/s{n}.png' if n % 2 else 'clean'},F{n},1\n" for n in range(slides))
+    (own_cohort / "slides.csv").write_text("slide,annotation,fold,mpp\n" + rows)
+    model = fit(dataset=own_cohort)
+    assert (len(model.record.expected.fp_by_slide), "its rates are unknown" in str(model)) == (known, not known)
+    assert cleanslide.apply(model.folder, own_cohort, out=tmp_path / "qc")
+
+
+def test_a_slide_that_is_mostly_flagged_gets_a_caution_even_if_its_stain_is_familiar(fit, cohort, tmp_path):
+    model = fit(write_detector(tmp_path / "odd", SHIFTING.replace("20.0 * (slide == 4)", "500.0 * (slide == 7)")))
+    pixels = np.array(Image.open(cohort / "s0.png"))
+    pixels[..., 2] |= 7
+    Image.fromarray(pixels).save(tmp_path / "new.png")
+    new, old = cleanslide.apply(
+        model.folder, [tmp_path / "new.png", cohort / "s0.png"], mpp=1, out=tmp_path / "qc"
+    ).slides
+    assert ("unlike the model's training slides" in new.caution, "100% of it is flagged" in new.caution) == (True, True)
+    assert old.caution == ""
 
 
 def test_a_moved_model_gives_files_that_score_takes_and_a_slide_never_depends_on_the_others(
@@ -213,11 +266,12 @@ def test_on_a_fresh_cohort_clean_slides_get_about_the_stated_rate_and_another_ce
     assert [each.name for each in slides if "its stain lies" in each.caution] == ["blue-lung"]
 
 
-def test_tissue_that_no_window_takes_in_is_reported(tmp_path):
-    Image.fromarray(tissue_pixels(3)[:260, :260]).save(tmp_path / "crumb.png")
+def test_a_crumb_of_tissue_is_scored_by_a_model_of_release_0_3(tmp_path):
+    Image.fromarray(np.pad(tissue_pixels(3)[:200, 200:400], ((300,), (300,), (0,)), constant_values=243)).save(
+        tmp_path / "crumb.png"
+    )
     (slide,) = cleanslide.apply(MODEL_1, tmp_path / "crumb.png", mpp=1, out=tmp_path / "out").slides
-    assert (slide.flagged_share, slide.unscored_mm2 > 0.01) == (None, True)
-    assert slide.caution == "100% of its tissue is too pale or too small to be scored."
+    assert (slide.tissue_mm2, slide.unscored_mm2) == (pytest.approx(0.2**2, rel=0.15), 0)
 
 
 def test_no_slide_is_left_out_unsaid_and_none_keeps_files_under_an_old_name(tmp_path):

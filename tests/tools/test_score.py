@@ -5,19 +5,18 @@ from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 import cleanslide
-from cleanslide.artifact.pools.layout import Layout
 from cleanslide.cache.store import Cache
-from makers import BLOT, DARKNESS, HEIGHT, WIDTH, dataset_at, write_detector
+from makers import BLOT, DARKNESS, HEIGHT, WIDTH, layouts_at, write_detector
 from threshold_rule import protocol_flags
 
 
 @pytest.fixture
 def score(cohort, warm, tmp_path):
-    def score(make_map=None, maps=tmp_path / "maps", name="tool"):
+    def score(make_map=None, maps=tmp_path / "maps", name="tool", protocol="standard"):
         maps.mkdir(exist_ok=True)
         for number in range(6) if make_map else ():
             np.save(maps / f"s{number}.npy", make_map(number))
-        options = {"workers": 1, "overlays": False}
+        options = {"workers": 1, "overlays": False, "protocol": protocol}
         return cleanslide.score(dataset=cohort, maps=maps, name=name, out=tmp_path / "out", **options).results[0]
 
     return score
@@ -29,9 +28,10 @@ def noisy(number):
     return ndimage.gaussian_filter(np.random.default_rng(number).normal(size=(192, 256)), 2) * 5 + ink[::8, ::8]
 
 
-def test_counts_and_auroc_equal_a_plain_reading_of_the_protocol(score, cohort, warm):
-    result, cache = score(noisy), Cache.open(warm)
-    layouts = [Layout.of(slide, cache) for slide in dataset_at(cohort, cache).slides]
+@pytest.mark.parametrize("protocol", ["paper", "standard"])
+def test_counts_and_auroc_equal_a_plain_reading_of_the_protocol(score, cohort, warm, protocol):
+    result, cache = score(noisy, protocol=protocol), Cache.open(warm)
+    layouts = layouts_at(cohort, cache, protocol)
     aurocs = []
     for fold in ([0, 1], [2, 3], [4, 5]):
         maps, truths = [noisy(number) for number in fold], [layouts[number].slide.truth.labels() > 0 for number in fold]
@@ -42,9 +42,10 @@ def test_counts_and_auroc_equal_a_plain_reading_of_the_protocol(score, cohort, w
                 assert counts.total == cells.sum()
                 assert counts.false_positives == (flags & ~truth).sum() > 0
                 assert counts.flagged.get("artifact", 0) == (flags & truth).sum()
-        either = np.stack([layouts[number].region("either") for number in fold])
-        blurred = ndimage.gaussian_filter(np.where(either, maps, np.percentile(np.stack(maps)[either], 65)), (0, 2, 2))
-        aurocs.append(roc_auc_score(np.stack(truths)[either], blurred[either]))
+        ranked, scores = np.stack([layouts[number].region("ranked") for number in fold]), np.stack(maps)
+        if protocol == "paper":
+            scores = ndimage.gaussian_filter(np.where(ranked, scores, np.percentile(scores[ranked], 65)), (0, 2, 2))
+        aurocs.append(roc_auc_score(np.stack(truths)[ranked], scores[ranked]))
     assert result.metrics.auroc.value == pytest.approx(np.mean(aurocs), abs=0.001)
     assert (result.provenance.runtime, result.seed, result.incomplete) == ("supplied", None, None)
 

@@ -1,7 +1,7 @@
 """A cohort is a data set under a protocol, with each slide's layout. A dry run gets stand-ins for both."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from cleanslide.artifact.pools.layout import Layout, pool_patches, scoring_windows
 from cleanslide.artifact.pools.pool import PoolSpec
 from cleanslide.artifact.protocol import ProtocolOptions
+from cleanslide.artifact.result import ArtifactProtocolRecord
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache, HashedFiles
 from cleanslide.data.annotations.truth import Truth
@@ -21,7 +22,7 @@ from cleanslide.data.slides.slide import Slide
 from cleanslide.errors import Problems
 from cleanslide.execution.context import RunContext
 from cleanslide.execution.slides import generated, open_in_parallel
-from cleanslide.results.base import DatasetRecord, ProtocolRecord
+from cleanslide.results.base import DatasetRecord
 
 TEST_FOLD = "test"
 
@@ -37,7 +38,8 @@ class Cohort:
     @classmethod
     def of(cls, listing: Listing, dataset: Dataset, protocol: ProtocolOptions, cache: Cache) -> "Cohort":
         protocol = protocol.model_copy(update={"level": listing.card.level or protocol.level})
-        return cls(listing, dataset, protocol, {slide.name: Layout.of(slide, cache) for slide in dataset.slides})
+        layouts = {slide.name: Layout.of(slide, cache, protocol.name) for slide in dataset.slides}
+        return cls(listing, dataset, protocol, layouts)
 
     @property
     def pooled(self) -> "Cohort":
@@ -61,11 +63,11 @@ class Cohort:
         return DatasetRecord(name=dataset.name, digest=dataset.digest, origin=dataset.origin, drawn_from=drawn_from)
 
     @property
-    def protocol_record(self) -> ProtocolRecord:
+    def protocol_record(self) -> ArtifactProtocolRecord:
         described = self.protocol.describe({slide.name: slide.fold for slide in self.dataset.slides})
         if self.fit_on:
             described["fit_on"] = {"digest": self.fit_on.dataset.digest, "level": self.fit_on.protocol.level}
-        return ProtocolRecord(digest=digest(described), **described)
+        return ArtifactProtocolRecord(name=self.protocol.name, digest=digest(described), **described)
 
     @property
     def comparison_key(self) -> tuple[str, str]:
@@ -78,7 +80,8 @@ class Cohort:
         if blank := [name for name in unscored if name not in pale]:
             yield f"These slides have too little tissue, and are in no pool or metric: {', '.join(blank)}."
         if pale:
-            yield f"These slides have too little saturation tissue to score, and are only in pools: {', '.join(pale)}."
+            method = "saturation" if self.protocol.name == "paper" else "robust"
+            yield f"These slides have too little {method} tissue to score, and are only in pools: {', '.join(pale)}."
         scored = {name: each.slide.pixels.slide for name, each in self.layouts.items() if each.windows}
         if narrow := [name for name, slide in scored.items() if min(slide.size_px) < WINDOW_PX]:
             yield f"These slides are narrower than a window, so they are padded and in no pool: {', '.join(narrow)}."
@@ -89,6 +92,8 @@ Cohorts = Mapping[str | None, Cohort]  # By an arm's `test_on`. The study's own 
 
 def open_cohort(listing: Listing, protocol: ProtocolOptions, context: RunContext, problems: Problems) -> Cohort:
     listing = generated(listing, context, problems)
+    if protocol.name == "paper":
+        listing = replace(listing, card=listing.card.with_any_name())
     if not problems.found:
         open_in_parallel(listing, protocol.level, context)
     dataset = open_dataset(listing, context.cache, problems, protocol.level, protocol.folds, protocol.fold_seed)
@@ -107,7 +112,7 @@ class _GuessedLayout(Layout):
 
 def with_guessed_layouts(cohort: Cohort) -> Cohort:
     layouts = {
-        name: each if each.entry.done else _GuessedLayout(each.slide, each.masks, each.entry, each.stats, each.stain)
+        name: each if each.entry.done else _GuessedLayout(*(getattr(each, part.name) for part in fields(each)))
         for name, each in cohort.layouts.items()
     }
     return replace(cohort, layouts=layouts, fit_on=cohort.fit_on and with_guessed_layouts(cohort.fit_on))

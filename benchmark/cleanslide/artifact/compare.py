@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from cleanslide.artifact.criteria.base import ArmResults
 from cleanslide.artifact.criteria.pairwise import Bootstrap, Criterion, NotHigher, Ratio, Sensitivity, default_criteria
+from cleanslide.artifact.criteria.ranking import Ranking
 from cleanslide.artifact.criteria.verdict import CriterionResult, Verdict, judge
 from cleanslide.artifact.result import Result
 from cleanslide.artifact.study import ArtifactStudy, Comparison
@@ -24,15 +25,16 @@ def criteria_between(study: ArtifactStudy, old: ArmResults, new: ArmResults) -> 
     general: dict[str, Criterion] = {
         name: criterion
         for name, criterion in study.criteria.items()
-        if isinstance(criterion, Ratio | NotHigher | Sensitivity | Bootstrap) and name not in elsewhere - here
+        if isinstance(criterion, Ranking | Ratio | NotHigher | Sensitivity | Bootstrap) and name not in elsewhere - here
     }
-    return own or general or default_criteria()
+    return own or general or default_criteria(old, new)
 
 
 def judge_in(study: ArtifactStudy, comparison: Comparison, results: Sequence[Result]) -> Verdict:
     """Makes one of a study's comparisons, from the results of all its arms."""
     old, *via, new = arms = [ArmResults(tuple(r for r in results if r.arm == name)) for name in comparison.arms]
-    criteria, cautions = study.criteria_of(comparison), study.seed_cautions(*(arm.results for arm in arms))
+    criteria = study.criteria_of(comparison) or default_criteria(old, new)
+    cautions = study.seed_cautions(*(arm.results for arm in arms))
     alike = [each for each in study.comparisons if each.arms == [old.name, new.name]]
     guards = [c for each in alike for c in study.criteria_of(each).values() if isinstance(c, Sensitivity)]
     verdict = judge(old, new, criteria, study.record, cautions, via, comparison.seeds, guards)
@@ -121,7 +123,7 @@ def compare_arms(baseline: list[Result], candidate: list[Result], study: Artifac
 
 def judge_pair(old: ArmResults, new: ArmResults, study: ArtifactStudy | None) -> Verdict:
     if study is None:
-        return judge(old, new, default_criteria(), None)
+        return judge(old, new, default_criteria(old, new), None)
     return judge(
         old, new, criteria_between(study, old, new), study.record, study.seed_cautions(old.results, new.results)
     )

@@ -1,185 +1,182 @@
-"""The artifact track's counts, and its metrics from those alone. To add a metric, add a row to METRICS."""
+"""The artifact track's metrics, from a result's counts alone.
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+To add a metric, add a row to METRICS. To show it on boards, also name it in view.py.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
-from pydantic import Field
 
-from cleanslide.artifact.protocol import SENSITIVITY_REGION, Region
+from cleanslide.artifact.protocol import MIN_CASE_CELLS, PRIMARY_REGION, SENSITIVITY_REGION, ProtocolName, Region
+from cleanslide.artifact.slide_counts import (
+    FoldCurves,
+    RegionCounts,
+    SlideCounts,
+    artifact_types,
+    fold_curves,
+    ranked_types,
+)
 from cleanslide.data.constants import OTHER, UNANNOTATED
 from cleanslide.results import roc
-from cleanslide.results.bootstrap import RESAMPLES, Count, Resampled, mean_of_defined, sample_weights, share
+from cleanslide.results.bootstrap import RESAMPLES, Resampled, mean_of_defined, sample_weights, share
 from cleanslide.results.metrics import Metric, MetricSet, MetricTable
-from cleanslide.userfiles import StrictModel
 
 OPERATING_FP = (0.01, 0.05)
+RANKING_FP = 0.05
+RANKED_BY = "mean_sensitivity_at_5pct_fp"
 Counts = tuple[np.ndarray, np.ndarray]  # A numerator and a denominator for each slide.
+Tissue = Literal["all", "clear_space", "dense"]
 _CurveMetric = Callable[[np.ndarray, np.ndarray], np.ndarray]
-
-
-class RegionCounts(StrictModel):
-    """Cells by class. The class `unannotated` holds those outside the ground truth."""
-
-    cells: dict[str, Count]
-    flagged: dict[str, Count]
-
-    @property
-    def total(self) -> int:
-        return sum(self.cells.values())
-
-    @property
-    def false_positives(self) -> int:
-        return self.flagged.get(UNANNOTATED, 0)
-
-    @property
-    def total_flagged(self) -> int:
-        return sum(self.flagged.values())
-
-    @property
-    def annotated(self) -> int:
-        return self.total - self.cells.get(UNANNOTATED, 0)
-
-    @property
-    def true_positives(self) -> int:
-        return self.total_flagged - self.false_positives
-
-
-class CurveCounts(StrictModel):
-    """Covered cells that either tissue method accepts, by class."""
-
-    cells: dict[str, Count]
-    at_or_above: dict[str, list[Count]] = Field(description="At each threshold of the slide's fold.")
-
-    def is_possible(self, thresholds: int | None) -> bool:
-        if UNANNOTATED not in self.cells or self.cells.keys() != self.at_or_above.keys():
-            return False
-        ladders = ([*counts, self.cells[name]] for name, counts in self.at_or_above.items())
-        return all(len(ladder) - 1 == thresholds and ladder == sorted(ladder) for ladder in ladders)
-
-
-class SlideCounts(StrictModel):
-    name: str
-    case: str
-    fold: str
-    clean: bool
-    windows: Count
-    unscored_cells: Count = Field(description="Cells of a region that the map left NaN. They are not counted.")
-    regions: dict[Region, RegionCounts]
-    curve: CurveCounts | None = Field(description="Null for a mask.")
-    point: RegionCounts | None = Field(None, description="For a mask: its flags on the cells that a curve has.")
-
-
-class FoldRule(StrictModel):
-    name: str
-    percentiles: dict[Region, tuple[float, float]] = Field(description="P65 and P75 of the raw scores.")
-    thresholds: list[float] = Field(description="Falling, on the blurred scores.")
-
-
-@dataclass(frozen=True)
-class FoldCurves:
-    members: list[int]  # Where its slides are in the list that it was made from.
-    counts: dict[str, np.ndarray]  # For each class, one row a slide, which rises from no cells to all.
-
-    def of(self, classes: Collection[str]) -> np.ndarray:
-        return sum((self.counts[name] for name in classes if name in self.counts), 0 * self.counts[UNANNOTATED])
-
-    def pooled(self) -> "FoldCurves":
-        return FoldCurves([], {name: rows.sum(axis=0, keepdims=True) for name, rows in self.counts.items()})
-
-
-def fold_curves(slides: Sequence[SlideCounts]) -> dict[str, FoldCurves]:
-    folds = {}
-    for fold in sorted({slide.fold for slide in slides if slide.curve}):
-        curves = {index: slide.curve for index, slide in enumerate(slides) if slide.curve and slide.fold == fold}
-        length = len(next(iter(curves.values())).at_or_above[UNANNOTATED]) + 2
-        counts = {name: np.zeros((len(curves), length)) for curve in curves.values() for name in curve.cells}
-        for row, curve in enumerate(curves.values()):
-            for name, cells in curve.cells.items():
-                counts[name][row, 1:-1], counts[name][row, -1] = curve.at_or_above[name], cells
-        folds[fold] = FoldCurves([*curves], counts)
-    return folds
-
-
-def mean_sensitivity_at(rates: Mapping[str, float], pooled: Mapping[str, FoldCurves], types: Sequence[str]) -> float:
-    """Returns the sensitivity at each fold's own false-positive rate, averaged over folds and then types."""
-    folds = [(rates[name], fold) for name, fold in pooled.items() if name in rates]
-    by_type = [
-        mean_of_defined([roc.sensitivity_at(rate, fold.of([UNANNOTATED]), fold.of([name])) for rate, fold in folds], 1)
-        for name in types
-    ]
-    return float(mean_of_defined(by_type, 1)[0])
-
-
-def mask_point(slides: Sequence[SlideCounts], types: Sequence[str]) -> tuple[dict[str, float], float]:
-    """Returns a mask's operating point on the cells that curves cover: its FP by fold, and its mean sensitivity."""
-    folds = sorted({slide.fold for slide in slides if slide.point})
-
-    def flagged(name: str) -> np.ndarray:
-        counts = np.zeros((2, len(folds)))
-        for slide in slides:
-            if slide.point:
-                counts[:, folds.index(slide.fold)] += slide.point.flagged.get(name, 0), slide.point.cells.get(name, 0)
-        return share(*counts)
-
-    rates = {fold: rate for fold, rate in zip(folds, flagged(UNANNOTATED).tolist(), strict=True) if not np.isnan(rate)}
-    by_type = [mean_of_defined([*flagged(name)[:, None]], 1) for name in types]
-    return rates, float(mean_of_defined(by_type, 1)[0])
 
 
 @dataclass
 class CellSample:
     slides: Sequence[SlideCounts]
+    protocol: ProtocolName
     weights: np.ndarray  # One row for each value that is wanted, and one column for each slide.
     negative_weights: np.ndarray  # The same for the negatives of ROC curves.
     _curves: dict[tuple[str, ...], list[np.ndarray]] = field(default_factory=dict)
 
     @classmethod
-    def resampled(cls, slides: Sequence[SlideCounts], resamples: int) -> "CellSample":
-        return cls(slides, weights := sample_weights(slides, resamples), weights)
+    def resampled(cls, slides: Sequence[SlideCounts], protocol: ProtocolName, resamples: int) -> "CellSample":
+        return cls(slides, protocol, weights := sample_weights(slides, resamples), weights)
 
     @classmethod
-    def by_slide(cls, slides: Sequence[SlideCounts]) -> "CellSample":
+    def by_slide(cls, slides: Sequence[SlideCounts], protocol: ProtocolName) -> "CellSample":
         """On a curve, a slide's artifacts stand against the unannotated cells of its whole fold."""
-        return cls(slides, np.eye(len(slides)), np.ones((len(slides), len(slides))))
+        return cls(slides, protocol, np.eye(len(slides)), np.ones((len(slides), len(slides))))
+
+    @property
+    def is_resampled(self) -> bool:
+        return self.negative_weights is self.weights
+
+    @cached_property
+    def alone(self) -> "CellSample":
+        """For metrics that depend on how common artifacts are. There a slide stands against its own cells."""
+        return self if self.is_resampled else replace(self, negative_weights=self.weights, _curves={})
 
     @cached_property
     def classes(self) -> list[str]:
         return artifact_types(self.slides)
 
     @cached_property
-    def _folds(self) -> list[FoldCurves]:
-        return [*fold_curves(self.slides).values()]
+    def ranked(self) -> list[str]:
+        return self.classes if self.protocol == "paper" else ranked_types(self.slides)
+
+    @cached_property
+    def positives(self) -> tuple[str, ...]:
+        """Under the standard protocol, a mark that is no artifact type counts neither for nor against a detector."""
+        return (*self.classes, OTHER) if self.protocol == "paper" else (*self.classes,)
+
+    @cached_property
+    def folds(self) -> list[FoldCurves]:
+        return fold_curves(self.slides)
+
+    @cached_property
+    def bare_folds(self) -> list[str]:
+        """The folds with next to no annotated artifact. Nothing in them says where a score map should be cut."""
+        return [fold.name for fold in self.folds if fold.of(self.positives)[:, -1].sum() < MIN_CASE_CELLS]
+
+    @property
+    def is_mask(self) -> bool:
+        return not self.slides[0].curve
 
     def _curve(self, *classes: str) -> list[np.ndarray]:
         if classes not in self._curves:
             weights = self.negative_weights if classes == (UNANNOTATED,) else self.weights
-            self._curves[classes] = [weights[:, fold.members] @ fold.of(classes) for fold in self._folds]
+            self._curves[classes] = [weights[:, fold.members] @ fold.of(classes) for fold in self.folds]
         return self._curves[classes]
 
-    def _having(self, classes: Sequence[str]) -> list[SlideCounts]:
-        return [slide for slide in self.slides if slide.curve and any(map(slide.curve.cells.get, classes))]
+    def _sizes(self, classes: Sequence[str]) -> np.ndarray:
+        sizes = np.zeros(len(self.slides))
+        for fold in self.folds:
+            sizes[fold.members] = fold.of(classes)[:, -1]
+        return sizes
 
     def pooled(self, counts: Counts) -> Resampled:
         """Returns a ratio of cells, summed over all slides."""
-        rests_on = [slide for slide, whole in zip(self.slides, counts[1], strict=True) if whole]
-        return Resampled.of(share(*(self.weights @ column for column in counts)), rests_on)
+        return Resampled.of(share(*(self.weights @ column for column in counts)), self.slides, counts[1])
 
-    def over_folds(self, metric: _CurveMetric, *classes: str) -> Resampled:
+    def _fold_mean(self, by_fold: Sequence[np.ndarray], classes: Sequence[str]) -> np.ndarray:
+        """The standard protocol weighs a fold by its positives, so that a few stray cells cannot count as a fold."""
+        sizes = None if self.protocol == "paper" else [curve[:, -1] for curve in self._curve(*classes)]
+        return mean_of_defined(by_fold, len(self.weights), sizes)
+
+    def over_folds(self, metric: _CurveMetric, *classes: str, of_masks: bool = False) -> Resampled:
         """Averages a curve's metric over folds, whose scores come from different models and are never pooled."""
-        classes = classes or (*self.classes, OTHER)
+        if self.is_mask != of_masks:
+            return Resampled(np.full(len(self.weights), np.nan), 0, 0, 0)
+        classes = classes or self.positives
         by_fold = [*map(metric, self._curve(UNANNOTATED), self._curve(*classes))]
-        return Resampled.of(mean_of_defined(by_fold, len(self.weights)), self._having(classes))
+        return Resampled.of(self._fold_mean(by_fold, classes), self.slides, self._sizes(classes))
 
     def over_classes(self, metric: _CurveMetric) -> Resampled:
-        by_class = [self.over_folds(metric, name).values for name in self.classes]
-        return Resampled.of(mean_of_defined(by_class, len(self.weights)), self._having(self.classes))
+        parts = [part for name in self.ranked if (part := self.over_folds(metric, name)).cases]
+        whole = Resampled.of(np.empty(0), self.slides, self._sizes(self.ranked))
+        if parts:
+            whole = replace(whole, effective=min(whole.cases, len(parts) ** 2 / sum(1 / p.effective for p in parts)))
+        # A type rests on fewer cases than the mean does, so its resamples fall further short.
+        spread = [
+            part.spread_by(part.shortfall / whole.shortfall) if self.is_resampled else part.values for part in parts
+        ]
+        return replace(whole, values=mean_of_defined(spread, len(self.weights)))
 
+    def sensitivity_at(self, rates: Mapping[str, float], types: Sequence[str] | None = None) -> float:
+        """Returns the sensitivity in these folds, each at its own FP, averaged over types. A mask keeps its own FP."""
 
-def artifact_types(slides: Sequence[SlideCounts]) -> list[str]:
-    return sorted({name for slide in slides for name in slide.regions[SENSITIVITY_REGION].cells} - {UNANNOTATED, OTHER})
+        def in_fold(fold: FoldCurves, false: np.ndarray, found: np.ndarray) -> np.ndarray:
+            if fold.name not in rates:
+                return np.full(len(found), np.nan)
+            return (
+                share(found[:, 1], found[:, -1]) if self.is_mask else roc.sensitivity_at(rates[fold.name], false, found)
+            )
+
+        by_type = [
+            self._fold_mean([*map(in_fold, self.folds, self._curve(UNANNOTATED), self._curve(name))], [name])
+            for name in (self.ranked if types is None else types)
+        ]
+        return float(mean_of_defined(by_type, len(self.weights))[0])
+
+    def mask_fp(self) -> dict[str, float]:
+        """Returns the share of the unannotated ranked cells that a mask flags, by fold."""
+        false = {fold.name: fold.counts[UNANNOTATED].sum(axis=0) for fold in self.folds}
+        return {name: float(steps[1] / steps[-1]) for name, steps in false.items() if steps[-1]}
+
+    @cached_property
+    def _best_steps(self) -> list[int] | None:
+        """The threshold of each fold that, with the others, gives the best Dice. Dinkelbach's method finds them."""
+        if self.is_mask:
+            return [1] * len(self.folds)
+        curves = [(fold.of([UNANNOTATED]).sum(axis=0), fold.of(self.positives).sum(axis=0)) for fold in self.folds]
+        total, dice = sum(found[-1] for _, found in curves), 0.0
+        while total:
+            steps = [int(np.argmax(2 * found - dice * (false + found))) for false, found in curves]
+            false, found = np.sum([np.array(curve)[:, step] for curve, step in zip(curves, steps, strict=True)], axis=0)
+            if (better := 2 * found / (false + found + total)) <= dice:
+                return steps
+            dice = better
+        return None
+
+    def false_positives(self, tissue: Tissue) -> Resampled:
+        counts = np.zeros((2, 2, len(self.slides)))
+        for fold, step in zip(self.folds, self._best_steps or (), strict=False):
+            if self.is_mask or fold.name not in self.bare_folds:
+                counts[..., fold.members] = [side[:, [step, -1]].T for side in (fold.counts[UNANNOTATED], fold.clear)]
+        return self._in_tissue(tissue, *counts)
+
+    def rule_false_positives(self, tissue: Tissue) -> Resampled:
+        regions = (slide.regions[PRIMARY_REGION] for slide in self.slides)
+        every = _columns([(region.false_positives, region.total - region.annotated) for region in regions])
+        clear = _columns([slide.clear.rule if slide.clear else (0, 0) for slide in self.slides])
+        return self._in_tissue(tissue, np.array(every), np.array(clear))
+
+    def _in_tissue(self, tissue: Tissue, every: np.ndarray, clear: np.ndarray) -> Resampled:
+        known = all(slide.clear for slide in self.slides)
+        part, whole = {"all": every, "clear_space": clear * known, "dense": (every - clear) * known}[tissue]
+        return self.pooled((part, whole))
 
 
 def clean_fp_counts(slides: Sequence[SlideCounts], region: Region) -> Counts:
@@ -191,6 +188,10 @@ def sensitivity_counts(slides: Sequence[SlideCounts], name: str) -> Counts:
     return _in_region(slides, lambda region: (region.flagged.get(name, 0), region.cells.get(name, 0)))
 
 
+def ranked_counts(slides: Sequence[SlideCounts], name: str) -> Counts:
+    return _columns([(s.ranked.get(name, 0), s.annotated.get(name, 0)) if s.annotated else (0, 0) for s in slides])
+
+
 def _in_region(slides: Sequence[SlideCounts], count: Callable[[RegionCounts], tuple[int, int]]) -> Counts:
     return _columns([count(slide.regions[SENSITIVITY_REGION]) for slide in slides])
 
@@ -198,13 +199,6 @@ def _in_region(slides: Sequence[SlideCounts], count: Callable[[RegionCounts], tu
 def _columns(pairs: list[tuple[int, int]]) -> Counts:
     part, whole = np.array(pairs, float).reshape(-1, 2).T
     return part, whole
-
-
-def _clean_fp(region: Region, label: str, tolerance: float | None = None) -> Metric:
-    meaning = f"The share of the {region} region that the threshold rule flags on clean slides."
-    return Metric(
-        f"clean_fp.{region}", label, meaning, lambda s: s.pooled(clean_fp_counts(s.slides, region)), False, tolerance
-    )
 
 
 def _sensitivity_at(percent: int) -> Metric:
@@ -216,28 +210,61 @@ def _sensitivity_at(percent: int) -> Metric:
     )
 
 
+_TISSUES: dict[Tissue, str] = {"all": "all tissue", "clear_space": "clear-space tissue", "dense": "dense tissue"}
+
+
+def _fp(tissue: Tissue) -> Metric:
+    meaning = (
+        f"The share of the unannotated cells in {_TISSUES[tissue]}, on all slides, that is flagged at the thresholds "
+        "with the best Dice, or by a mask."
+    )
+    return Metric(f"fp.{tissue}", f"FP in {_TISSUES[tissue]}", meaning, lambda s: s.false_positives(tissue), False)
+
+
+def _rule_fp(tissue: Tissue) -> Metric:
+    label = f"FP in {_TISSUES[tissue]} (paper's rule)"
+    meaning = (
+        f"The share of the entropy region's unannotated cells in {_TISSUES[tissue]}, on all slides, that the paper's "
+        "rule flags."
+    )
+    return Metric(f"rule_fp.{tissue}", label, meaning, lambda s: s.rule_false_positives(tissue), False)
+
+
+def _clean_fp(region: Region, label: str, tolerance: float | None = None) -> Metric:
+    meaning = f"The share of the {region} region that the paper's rule flags on clean slides."
+    return Metric(
+        f"clean_fp.{region}", label, meaning, lambda s: s.pooled(clean_fp_counts(s.slides, region)), False, tolerance
+    )
+
+
 METRICS = MetricTable(
-    _clean_fp("entropy", "Clean FP", tolerance=0.01),
-    _clean_fp("saturation", "Clean FP, saturation region"),
-    _clean_fp("annotator", "Clean FP, annotator's region"),
     Metric(
-        "sensitivity.*",
-        "Sensitivity under the threshold rule",
-        "The share of a type's cells that the threshold rule flags.",
-        lambda s, name: s.pooled(sensitivity_counts(s.slides, name)),
+        RANKED_BY,
+        "Sensitivity at 5% FP",
+        "The mean, over the ranked types, of the share that is found when 5% of the unannotated cells are flagged.",
+        lambda s: s.over_classes(partial(roc.sensitivity_at, RANKING_FP)),
+        tolerance=0.01,
+    ),
+    _sensitivity_at(1),
+    _sensitivity_at(5),
+    Metric(
+        "dice",
+        "Dice (upper bound)",
+        "The overlap of flagged and annotated cells at each fold's best threshold, which is picked with the labels.",
+        lambda s: s.alone.over_folds(roc.best_dice),
         tolerance=0.02,
     ),
     Metric(
-        "precision",
-        "Precision",
-        "The share of the cells flagged by the threshold rule that are annotated.",
-        lambda s: s.pooled(_in_region(s.slides, lambda r: (r.true_positives, r.total_flagged))),
+        "dice_by_class.*",
+        "Dice (upper bound)",
+        "Dice at each fold's best threshold for one type, without the cells of other types.",
+        lambda s, name: s.alone.over_folds(roc.best_dice, name),
     ),
     Metric(
-        "f1",
-        "F1",
-        "The harmonic mean of precision and sensitivity under the threshold rule, over all annotated cells.",
-        lambda s: s.pooled(_in_region(s.slides, lambda r: (2 * r.true_positives, r.total_flagged + r.annotated))),
+        "dice_at_threshold",
+        "Dice of a mask",
+        "The overlap of flagged and annotated cells at a mask's own operating point.",
+        lambda s: s.alone.over_folds(lambda *sides: roc.dice(*sides)[:, 1], of_masks=True),
         tolerance=0.02,
     ),
     Metric(
@@ -257,21 +284,50 @@ METRICS = MetricTable(
         "average_precision",
         "Average precision",
         "The area under the curve of precision against sensitivity.",
-        lambda s: s.over_folds(roc.average_precision),
+        lambda s: s.alone.over_folds(roc.average_precision),
+        tolerance=0.02,
     ),
-    _sensitivity_at(1),
-    _sensitivity_at(5),
     Metric(
-        "mean_sensitivity_at_5pct_fp",
-        "Sensitivity at 5% FP",
-        "The share of each type that is found when 5% of the unannotated cells are flagged, averaged over types.",
-        lambda s: s.over_classes(partial(roc.sensitivity_at, 0.05)),
-        tolerance=0.01,
+        "average_precision_by_class.*",
+        "Average precision",
+        "Average precision for one type, without the cells of other types.",
+        lambda s, name: s.alone.over_folds(roc.average_precision, name),
+    ),
+    *map(_fp, _TISSUES),
+    Metric(
+        "ranked_share.*",
+        "Share ranked",
+        "The share of a type's annotated cells that lies in the ranked tissue. The rest is in no metric above.",
+        lambda s, name: s.pooled(ranked_counts(s.slides, name)),
+    ),
+    _clean_fp("entropy", "Clean FP (paper's rule)", tolerance=0.01),
+    _clean_fp("saturation", "Clean FP, saturation region (paper's rule)"),
+    _clean_fp("annotator", "Clean FP, annotator's region (paper's rule)"),
+    *map(_rule_fp, _TISSUES),
+    Metric(
+        "sensitivity.*",
+        "Sensitivity (paper's rule)",
+        "The share of a type's cells that the paper's rule flags.",
+        lambda s, name: s.pooled(sensitivity_counts(s.slides, name)),
+        tolerance=0.02,
+    ),
+    Metric(
+        "precision",
+        "Precision (paper's rule)",
+        "The share of the cells flagged by the paper's rule that are annotated.",
+        lambda s: s.pooled(_in_region(s.slides, lambda r: (r.true_positives, r.total_flagged))),
+    ),
+    Metric(
+        "f1",
+        "F1 (paper's rule)",
+        "The harmonic mean of precision and sensitivity under the paper's rule, over all annotated cells.",
+        lambda s: s.pooled(_in_region(s.slides, lambda r: (2 * r.true_positives, r.total_flagged + r.annotated))),
+        tolerance=0.02,
     ),
 )
 Metrics: TypeAlias = METRICS.model("Metrics", __name__)  # type: ignore[valid-type]
 
 
-def measure(slides: Sequence[SlideCounts]) -> MetricSet:
-    found = METRICS.resample(CellSample.resampled(slides, RESAMPLES))
+def measure(slides: Sequence[SlideCounts], protocol: ProtocolName) -> MetricSet:
+    found = METRICS.resample(CellSample.resampled(slides, protocol, RESAMPLES))
     return Metrics.of({name: each.estimate() for name, each in found.items()})

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from cleanslide.artifact.cohort import Cohort
 from cleanslide.artifact.counts import FoldEvaluation
-from cleanslide.artifact.pools.layout import Layout
+from cleanslide.artifact.pools.layout import RANKED, Layout
 from cleanslide.artifact.protocol import PRIMARY_REGION
 from cleanslide.cache.store import Cache, Draft
 from cleanslide.data.constants import IGNORE
@@ -19,12 +19,7 @@ from cleanslide.reports.drawing import BLUE, ORANGE, OUTLINE, OUTSIDE, Canvas, w
 from cleanslide.reports.overlays import OVERLAY_FILE, save_with_panels
 
 _PANEL_PX, _GAP_PX, _LINE_PX, _MAX_COLUMNS = 640, 12, 26, 3
-_LEGEND = [
-    (OUTLINE, "annotated"),
-    (BLUE, "flagged, annotated"),
-    (ORANGE, "flagged, not annotated"),
-    (OUTSIDE, f"outside the {PRIMARY_REGION} region"),
-]
+_LEGEND = [(OUTLINE, "annotated"), (BLUE, "flagged, annotated"), (ORANGE, "flagged, not annotated")]
 
 
 @dataclass(frozen=True)
@@ -44,7 +39,8 @@ def draw_overlay(
 ) -> None:
     slide, flagged = layout.slide, {"": 0}
     canvas = Canvas(slide.pixels.slide, layout.tissue_masks().thumbnail, _PANEL_PX)
-    labels, classes, region = slide.truth.labels(), slide.truth.classes, layout.region(PRIMARY_REGION)
+    labels, classes, paper = slide.truth.labels(), slide.truth.classes, layout.protocol == "paper"
+    region = layout.region(PRIMARY_REGION if paper else RANKED)
     faded = canvas.tint(canvas.faded(), ~region, OUTSIDE, 0.8)
     panels = [("slide and truth", canvas.outlined(canvas.picture, labels, classes, named=True))]
     for arm, flags in flags_by_arm:
@@ -54,12 +50,16 @@ def draw_overlay(
         caption = f"{arm}: {flags.sum() / region.sum():.1%} flagged" if region.any() else f"{arm}: no tissue"
         panels.append((caption, canvas.outlined(panel, labels, classes, named=False)))
     state = "clean" if slide.truth.clean else ", ".join(name for name in classes[1:] if name != IGNORE)
-    sheet, corners = _sheet(f"{slide.name}, fold {slide.fold}: {state}. Data set: {dataset_label}", panels)
+    cut = "by the paper's rule" if paper else "at 5% FP"
+    title = f"{slide.name}, fold {slide.fold}: {state}. Data set: {dataset_label}. Scores are cut {cut}."
+    sheet, corners = _sheet(title, f"outside the {PRIMARY_REGION} region" if paper else "not ranked", panels)
     where = {arm: [*corner, *canvas.size, count] for (arm, count), corner in zip(flagged.items(), corners, strict=True)}
     save_with_panels(sheet, where, file)
 
 
-def _sheet(title: str, panels: list[tuple[str, Image.Image]]) -> tuple[Image.Image, list[tuple[int, int]]]:
+def _sheet(
+    title: str, outside: str, panels: list[tuple[str, Image.Image]]
+) -> tuple[Image.Image, list[tuple[int, int]]]:
     """The truth stands alone in the first column, so that arms line up beside it."""
     (truth, *arms), height = panels, panels[0][1].height + _LINE_PX + _GAP_PX
     across = min(_MAX_COLUMNS, math.ceil(math.sqrt(len(arms))))
@@ -68,7 +68,7 @@ def _sheet(title: str, panels: list[tuple[str, Image.Image]]) -> tuple[Image.Ima
     sheet = Image.new("RGB", ((across + 1) * width + _GAP_PX, top + math.ceil(len(arms) / across) * height), "white")
     write(sheet, (_GAP_PX, _LINE_PX * 2 // 3), title)
     x, y = _GAP_PX, _LINE_PX * 5 // 3
-    for colour, meaning in _LEGEND:
+    for colour, meaning in [*_LEGEND, (OUTSIDE, outside)]:
         ImageDraw.Draw(sheet).rectangle((x, y - 7, x + 14, y + 7), None if colour == OUTLINE else colour, colour, 2)
         x += 44 + write(sheet, (x + 20, y), meaning)
     places = [(0, 0), *((index // across, 1 + index % across) for index in range(len(arms)))]

@@ -1,4 +1,4 @@
-"""The fixed numbers of the artifact protocol, and the few choices that a study may make."""
+"""The fixed numbers of the two artifact protocols, and the few choices that a study may make."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
@@ -14,20 +14,33 @@ VERSION = 1  # Raise it with any change of method that moves a count, since olde
 POOL_STRIDE_PX = 512
 WINDOW_MIN_TISSUE = 0.1
 PATCH_MIN_TISSUE = 0.5
-
-
 PERCENTILES = (65, 75)
 SIGMA_CELLS = 2
 OTSU_BINS = 256
 MORPHOLOGY_CELLS = 5
 
 # Stored results are compared by a digest of these names and values, so none can be added or renamed.
-_FIXED = {
+_PAPER = {
     name.lower(): list(value) if isinstance(value, tuple) else value
     for name, value in (vars(constants) | vars()).items()
     if name.isupper()
     and all(isinstance(each, int | float) for each in (value if isinstance(value, tuple) else [value]))
 }
+
+# Where the standard protocol departs from the paper's.
+STANDARD_WINDOW_MIN_TISSUE = 0.01
+MIN_TYPE_MM2, MIN_TYPE_CASES = 0.05, 2  # An artifact type with less is not ranked.
+MIN_CASE_CELLS = 16  # A case with fewer cells of a type does not count as having it.
+_STANDARD = _PAPER | {
+    "tissue": "robust",
+    "tissue_version": 1,  # Raise it with any change of that method which moves a cell.
+    "window_min_tissue": STANDARD_WINDOW_MIN_TISSUE,
+    "min_type_mm2": MIN_TYPE_MM2,
+    "min_type_cases": MIN_TYPE_CASES,
+    "min_case_cells": MIN_CASE_CELLS,
+}
+
+ProtocolName = Literal["standard", "paper"]
 DEFAULT_POOL = "entropy"
 
 Region = Literal["entropy", "saturation", "annotator"]
@@ -64,10 +77,12 @@ PAPER_POOLS = {
 
 
 class ProtocolOptions(StrictModel):
+    name: ProtocolName = "standard"
     level: Level = "exact"
     folds: int = Field(4, ge=2)
     fold_seed: int = Field(0, ge=0)
 
     def describe(self, fold_of_slide: Mapping[str, str]) -> dict[str, Any]:
         """Returns all that two results must share to be comparable. How the folds were drawn does not matter."""
-        return {**_FIXED, "level": self.level, "folds": dict(sorted(fold_of_slide.items()))}
+        fixed = _PAPER if self.name == "paper" else _STANDARD
+        return {**fixed, "level": self.level, "folds": dict(sorted(fold_of_slide.items()))}

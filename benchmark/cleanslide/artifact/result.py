@@ -1,16 +1,34 @@
 """The artifact track's result file: one arm with one seed."""
 
 from itertools import product
+from operator import le
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from cleanslide.artifact.metrics import METRICS, CellSample, FoldRule, Metrics, SlideCounts, clean_fp_counts
-from cleanslide.artifact.protocol import REGIONS, SENSITIVITY_REGION
-from cleanslide.data.constants import TissueMethod
+from cleanslide.artifact.metrics import METRICS, CellSample, Metrics, clean_fp_counts
+from cleanslide.artifact.protocol import PRIMARY_REGION, REGIONS, SENSITIVITY_REGION, ProtocolName
+from cleanslide.artifact.slide_counts import FoldRule, SlideCounts
+from cleanslide.data.constants import UNANNOTATED, TissueMethod
 from cleanslide.errors import shorten_list
-from cleanslide.results.base import BaseResult, DatasetRecord
+from cleanslide.results.base import BaseResult, DatasetRecord, ProtocolRecord
 from cleanslide.userfiles import StrictModel
+
+
+class ArtifactProtocolRecord(ProtocolRecord):
+    """The other keys hold what the digest is taken of: the protocol's numbers, and each slide's fold."""
+
+    name: ProtocolName = "paper"
+
+    @property
+    def label(self) -> str:
+        return "paper's protocol" if self.name == "paper" else "standard protocol"
+
+    @model_validator(mode="after")
+    def _name_fits_the_numbers(self) -> Self:
+        if self.model_extra and ("tissue" in self.model_extra) != (self.name == "standard"):
+            raise ValueError(f"its numbers are not those of the {self.label}")
+        return self
 
 
 class PoolSize(StrictModel):
@@ -48,6 +66,7 @@ class Result(BaseResult):
 
     task: Literal["artifact"]
     METRICS = METRICS
+    protocol: ArtifactProtocolRecord
     pool: PoolRecord
     metrics: Metrics
     stain: StainRecord | None = Field(None, description="Where the pool came from another data set.")
@@ -59,10 +78,14 @@ class Result(BaseResult):
         return *super().fingerprint, self.pool.fingerprint
 
     def sample(self, resamples: int) -> CellSample:
-        return CellSample.resampled(self.slides, resamples)
+        return CellSample.resampled(self.slides, self.protocol.name, resamples)
 
     def slide_sample(self) -> CellSample:
-        return CellSample.by_slide(self.slides)
+        return CellSample.by_slide(self.slides, self.protocol.name)
+
+    def uncounted(self) -> list[str]:
+        counted = all(slide.clear and slide.annotated is not None for slide in self.slides)
+        return [] if counted else ["ranked_share.*", "*fp.clear_space", "*fp.dense"]
 
     def columns(self) -> dict[str, object]:
         return {f"pool.{name}": getattr(self.pool.whole, name, None) for name in ("patches", "clear_space")}
@@ -98,8 +121,9 @@ class Result(BaseResult):
     def truth(self) -> dict[str, dict[tuple[str, str], int]]:
         found: dict[str, dict[tuple[str, str], int]] = {}
         for slide in self.slides:
-            for region, counts in (*slide.regions.items(), ("either", slide.curve or slide.point)):
-                for name, cells in counts.cells.items() if counts else ():
+            regions = {str(region): counts.cells for region, counts in slide.regions.items()}
+            for region, by_class in (regions | {"ranked": slide.ranked, "annotated": slide.annotated or {}}).items():
+                for name, cells in by_class.items():
                     found.setdefault(region, {})[slide.name, name] = cells
         return found
 
@@ -138,4 +162,22 @@ class Result(BaseResult):
                 raise ValueError(
                     f"slide {slide.name} has a curve that does not rise, threshold by threshold, to its cells"
                 )
+            if not _parts_fit(slide):
+                raise ValueError(f"slide {slide.name} has counts of clear space or annotation that its cells rule out")
         return self
+
+
+def _parts_fit(slide: SlideCounts) -> bool:
+    if slide.ranked and UNANNOTATED not in slide.ranked:
+        return False
+    types = slide.ranked.keys() - {UNANNOTATED}
+    if slide.annotated is not None and any(slide.ranked[name] > slide.annotated.get(name, 0) for name in types):
+        return False
+    if not slide.clear:
+        return True
+    region = slide.regions[PRIMARY_REGION]
+    pairs = [
+        ([0, *slide.clear.at_or_above, slide.clear.cells], slide.steps.get(UNANNOTATED, [])),
+        ([0, *slide.clear.rule], [0, region.false_positives, region.total - region.annotated]),
+    ]
+    return all(len(part) == len(whole) and part == sorted(part) and all(map(le, part, whole)) for part, whole in pairs)

@@ -10,23 +10,24 @@ from cleanslide.artifact.compare import beside_published, judge_in, questions
 from cleanslide.artifact.counts import FoldEvaluation
 from cleanslide.artifact.criteria.base import forced_folds
 from cleanslide.artifact.criteria.verdict import Verdict
-from cleanslide.artifact.metrics import SlideCounts, measure
+from cleanslide.artifact.metrics import measure
 from cleanslide.artifact.overlay import overlay_tasks
 from cleanslide.artifact.plan import ArtifactArm, ArtifactTrial, lay_out, layout_plan, plan_trials
 from cleanslide.artifact.pools.pool import PoolSpec
 from cleanslide.artifact.pools.records import check_masks, pool_notes, pool_record, read_pool_spec, stain_record
-from cleanslide.artifact.protocol import DEFAULT_POOL, PLAIN_POOLS, SENSITIVITY_REGION, ProtocolOptions
+from cleanslide.artifact.protocol import DEFAULT_POOL, PLAIN_POOLS, SENSITIVITY_REGION, ProtocolName, ProtocolOptions
 from cleanslide.artifact.result import PoolRecord, Result
+from cleanslide.artifact.slide_counts import SlideCounts
 from cleanslide.artifact.study import ArtifactStudy, Comparison
 from cleanslide.builtin import require_built_in
 from cleanslide.cache.digests import slug
-from cleanslide.data.constants import Output
+from cleanslide.data.constants import UNANNOTATED, Output
 from cleanslide.data.datasets.listing import CARD_FILE, Listing, read_listing
 from cleanslide.data.datasets.splits import group_by
 from cleanslide.errors import Problems
 from cleanslide.execution.plan import EntryTask, Plan
 from cleanslide.execution.slides import generation_plan
-from cleanslide.results.base import DetectorRecord
+from cleanslide.results.base import INTERVALS, DetectorRecord
 from cleanslide.results.metrics import MetricSet
 from cleanslide.results.run import RunRequest, StudyRun, detector_record, provenance_of
 from cleanslide.results.study import BaseStudy, choose_study
@@ -189,6 +190,10 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
             protocol = ProtocolOptions.model_validate(stated)
         return choose_study(None, dataset, fit_on).model_copy(update={"protocol": protocol})
 
+    @classmethod
+    def for_result(cls, study: ArtifactStudy, claimed: Result) -> ArtifactStudy:
+        return study.model_copy(update={"protocol": study.protocol.model_copy(update={"name": claimed.protocol.name})})
+
     def arm_for(self, claimed: Result, submission: Submission) -> tuple[ArtifactArm | None, str]:
         pool, test_on = claimed.pool, self.study.test_of(claimed)
         rule, own = self.study.pool_rules.get(pool.name), self.study.arms.get(claimed.arm)
@@ -217,7 +222,7 @@ def assemble(
     rules, by_fold, costs = zip(*(evaluation.records() for evaluation in evaluations), strict=True)
     slides = sorted((slide for fold in by_fold for slide in fold), key=lambda slide: slide.name)
     ran, record = (detector, detector_record(detector)) if isinstance(detector, Detector) else (None, detector)
-    metrics = measure(slides)
+    metrics = measure(slides, cohort.protocol.name)
     result = Result(
         schema_version=1,
         task="artifact",
@@ -228,8 +233,9 @@ def assemble(
         pool=pool,
         seed=seed,
         incomplete=None,
-        notes=[*cohort.notes(), *notes, *_remarks(metrics, slides, record.output)],
+        notes=[*cohort.notes(), *notes, *_remarks(metrics, slides, record.output, cohort.protocol.name)],
         metrics=metrics,
+        intervals=INTERVALS,
         folds=list(rules),
         slides=slides,
         provenance=provenance_of(Cost.total(costs), ran),
@@ -237,18 +243,22 @@ def assemble(
     return result.model_copy(update={"incomplete": result.incomplete_reason()})
 
 
-def _remarks(metrics: MetricSet, slides: Sequence[SlideCounts], output: Output) -> Iterator[str]:
-    regions = {slide.name: slide.regions[SENSITIVITY_REGION] for slide in slides}
-    if not any(slide.clean and slide.windows for slide in slides):
-        yield "No clean slide has tissue, so clean FP is undefined."
-    if missed := [
-        slide.name for slide in slides if slide.windows and not (slide.clean or regions[slide.name].annotated)
-    ]:
+def _remarks(
+    metrics: MetricSet, slides: Sequence[SlideCounts], output: Output, protocol: ProtocolName
+) -> Iterator[str]:
+    regions = [slide.regions[SENSITIVITY_REGION] for slide in slides]
+    flagged, cells, annotated = np.sum([(r.total_flagged, r.total, r.annotated) for r in regions], axis=0)
+    marked = (slide for slide in slides if slide.windows and not slide.clean)
+    if missed := [slide.name for slide in marked if sum(slide.ranked.values()) == slide.ranked[UNANNOTATED]]:
         yield f"The annotation misses all scored tissue, so adds nothing to sensitivity: {', '.join(missed)}."
-    yield from forced_folds(slides, output)
-    flagged, cells, annotated = np.sum([(r.total_flagged, r.total, r.annotated) for r in regions.values()], axis=0)
-    if not flagged:
-        yield "Nothing was flagged, so its clean FP of 0 says nothing of its quality."
+    if protocol == "paper":  # Only there is clean FP in the main table.
+        if not any(slide.clean and slide.windows for slide in slides):
+            yield "No clean slide has tissue, so clean FP is undefined."
+        yield from forced_folds(slides, output)
+        if not flagged and output == "scores":
+            yield "The paper's rule flags nothing on these maps, so its clean FP and F1 say nothing of their quality."
+    if output == "mask" and not (metrics.fp["all"].value or metrics.dice_at_threshold.value):
+        yield "The mask flags nothing, so its lack of false positives says nothing of its quality."
     if metrics.auroc.value is not None and metrics.auroc.value < _INVERTED_AUROC:
         below = [name for name, each in metrics.auroc_by_class.items() if each.value is not None and each.value < 0.5]
         found = any((each.value or 0) > 1 - _INVERTED_AUROC for each in metrics.auroc_by_class.values())

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from cleanslide.artifact.criteria.attribution import Ladder
-from cleanslide.artifact.criteria.pairwise import Criterion, default_criteria
+from cleanslide.artifact.criteria.pairwise import PAPER_CRITERIA, RANKING_CRITERIA, Criterion
 from cleanslide.artifact.protocol import PAPER_POOLS, PLAIN_POOLS, PoolRule, ProtocolOptions
 from cleanslide.artifact.result import Result
 from cleanslide.errors import BadInput
@@ -45,7 +45,7 @@ class ArtifactStudy(BaseStudy):
     protocol: ProtocolOptions = Field(default_factory=ProtocolOptions)
     pools: dict[Name, PoolRule] = {}
     arms: dict[Name, ArtifactArmSpec] = {}
-    criteria: dict[Name, Criterion] = Field(default_factory=default_criteria, min_length=1)
+    criteria: dict[Name, Criterion] = Field({}, min_length=1)
     comparisons: list[Comparison] = []
     analysis: AnalysedPair | None = None
 
@@ -81,8 +81,13 @@ class ArtifactStudy(BaseStudy):
                 found.append(f"{results[0].arm} has the seeds {used}, not the study's {sorted(fixed)}.")
         return found
 
+    @property
+    def known_criteria(self) -> dict[str, Criterion]:
+        return self.criteria or RANKING_CRITERIA | PAPER_CRITERIA
+
     def criteria_of(self, comparison: Comparison) -> dict[str, Criterion]:
-        return {name: self.criteria[name] for name in comparison.criteria or self.criteria}
+        """It is empty if the study leaves the comparison to the default criteria."""
+        return {name: self.known_criteria[name] for name in comparison.criteria or self.criteria}
 
     @model_validator(mode="after")
     def _names_are_defined(self) -> Self:
@@ -91,7 +96,7 @@ class ArtifactStudy(BaseStudy):
         wanted += [("uncut pool", rule.size_of, uncut) for rule in self.pool_rules.values() if rule.size_of]
         for comparison in self.comparisons:
             wanted += [("arm", name, [*self.arms]) for name in comparison.arms]
-            wanted += [("criterion", name, [*self.criteria]) for name in comparison.criteria or ()]
+            wanted += [("criterion", name, [*self.known_criteria]) for name in comparison.criteria or ()]
         named = [name for _, name in self.analysis or ()]
         wanted += [("arm", name, [*self.arms]) for name in named]
         if unknown := [
@@ -120,7 +125,7 @@ class ArtifactStudy(BaseStudy):
             pools = [arm.pool for arm in arms]
             if isinstance(criterion, Ladder) and (criterion.step_to not in pools[1:] or len({*pools}) < len(pools)):
                 return f"'{name}' needs arms on different pools, with a step to '{criterion.step_to}'"
-        if comparison.via and not any(criterion.vias[1] for criterion in criteria.values()):
+        if comparison.via and criteria and not any(criterion.vias[1] for criterion in criteria.values()):
             return "none of its criteria takes the arms in 'via'"
         return None
 

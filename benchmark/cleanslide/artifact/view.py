@@ -6,21 +6,15 @@ from pathlib import Path
 from statistics import fmean
 
 from cleanslide.artifact.compare import arm_of, judge_pair, questions, study_verdicts
+from cleanslide.artifact.criteria.base import percent
 from cleanslide.artifact.criteria.verdict import Verdict
-from cleanslide.artifact.metrics import (
-    METRICS,
-    FoldCurves,
-    SlideCounts,
-    artifact_types,
-    clean_fp_counts,
-    fold_curves,
-    mask_point,
-    mean_sensitivity_at,
-)
-from cleanslide.artifact.protocol import PRIMARY_REGION, SENSITIVITY_REGION
+from cleanslide.artifact.metrics import METRICS, RANKED_BY, RANKING_FP, CellSample, clean_fp_counts, ranked_counts
+from cleanslide.artifact.protocol import MIN_TYPE_CASES, MIN_TYPE_MM2, PRIMARY_REGION, SENSITIVITY_REGION
 from cleanslide.artifact.result import Result
+from cleanslide.artifact.slide_counts import SlideCounts
 from cleanslide.artifact.study import ArtifactStudy
-from cleanslide.errors import BadInput
+from cleanslide.data.constants import UNANNOTATED
+from cleanslide.errors import BadInput, shorten_list
 from cleanslide.reports.collection import Collection
 from cleanslide.reports.overlays import Overlays, WorstSlide, the_worst
 from cleanslide.reports.plots import Plot, leading_curves, scatter_plot
@@ -31,52 +25,98 @@ from cleanslide.results.bootstrap import Estimate, Resampled
 from cleanslide.results.table import UNDEFINED, Table, number
 from cleanslide.userfiles import as_bad_input, read_json
 
-
-def _missed(slide: SlideCounts) -> float:
-    region = slide.regions[SENSITIVITY_REGION]
-    return 1 - region.true_positives / region.annotated if region.annotated and not slide.clean else 0
-
-
-RANKED_BY = "mean_sensitivity_at_5pct_fp"
 CLEAN_FP = f"clean_fp.{PRIMARY_REGION}"
-BY_TYPE = ("sensitivity_at_5pct_fp", "sensitivity", "auroc_by_class")
+_BY_TYPE = ("sensitivity_at_5pct_fp", "dice_by_class", "auroc_by_class", "average_precision_by_class")
+_TISSUES = ("all", "clear_space", "dense")
+_WHOLLY_RANKED = 0.95  # Outlines reach a little past the tissue's edge, so a smaller loss gets no remark.
+
+
+def _samples(entry: BoardEntry[Result]) -> list[CellSample]:
+    return [each.result.sample(0) for each in entry.stored]
+
+
+def _truth(standings: Standings[Result]) -> CellSample:
+    """Returns the counts that stand for the table's slides, the fullest if some results lack newer counts."""
+    entries = standings.complete or standings.entries
+    return min(entries, key=lambda entry: len(entry.first.uncounted())).derived(_samples)[0]
+
+
+def _is_paper(standings: Standings[Result]) -> bool:
+    return standings.first.protocol.name == "paper"
 
 
 def _detail_tables(standings: Standings[Result]) -> list[Table]:
-    types, entries = artifact_types(standings.first.slides), standings.complete
-    found = [_at_masks(entries, types)]
-    for metric in BY_TYPE if types else ():
-        rows = [[each.name, *(number(each.value(f"{metric}.{name}")) for name in types)] for each in entries]
-        found.append(Table(METRICS[f"{metric}.*"].label, ["Arm", *types], rows))
-    return [*found, _detectors_and_pools(standings.entries)]
+    truth, entries = _truth(standings), standings.complete
+    types = {name: name for name in truth.ranked}
+    types |= {name: f"{name} (not ranked)" for name in truth.classes if name not in types}
+
+    def table(title: str, columns: dict[str, str], note: str = "") -> Table:
+        rows = [[each.name, *(number(each.value(name)) for name in columns)] for each in entries]
+        return Table(title, ["Arm", *columns.values()], [row for row in rows if {*row[1:]} - {UNDEFINED}], note)
+
+    def by_type(metric: str) -> Table:
+        columns = {f"{metric}.{name}": label for name, label in types.items()}
+        return table(f"{METRICS[f'{metric}.*'].label}, by type", columns)
+
+    fp = {f"fp.{tissue}": METRICS.label(f"fp.{tissue}") for tissue in _TISSUES}
+    rule = (CLEAN_FP, *(f"rule_fp.{tissue}" for tissue in _TISSUES), "precision", "f1")
+    return [
+        *map(by_type, _BY_TYPE),
+        table(
+            "False positives on all slides",
+            fp,
+            "Score maps are cut where their Dice is best, and masks are taken as they are. In clear-space tissue, "
+            "such as fat and alveoli, at least half of the area is as pale as glass.",
+        ),
+        _at_masks(entries),
+        table(
+            "Under the paper's threshold rule",
+            {name: METRICS.label(name).removesuffix(" (paper's rule)") for name in rule},
+            "The rule cuts each fold at its 65th to 75th percentile, so a perfect map does not win here. Clean FP is "
+            "on clean slides only. Masks skip the rule.",
+        ),
+        by_type("sensitivity"),
+        _detectors_and_pools(standings.entries),
+    ]
 
 
-def mask_points(
-    entries: Sequence[BoardEntry[Result]], types: Sequence[str]
-) -> dict[BoardEntry, tuple[dict[str, float], float]]:
-    points = {each: [mask_point(s.result.slides, types) for s in each.stored] for each in entries if each.is_mask}
-    return {
-        each: ({fold: fmean(rates[fold] for rates, _ in seeds) for fold in seeds[0][0]}, fmean(s for _, s in seeds))
-        for each, seeds in points.items()
-        if all(rates and rates.keys() == seeds[0][0].keys() for rates, _ in seeds)
-    }
+def _losses(truth: CellSample) -> Iterator[str]:
+    """Says what is annotated but lies outside the ranked tissue, overall or on single slides."""
+    for name in truth.classes:
+        ranked, annotated = ranked_counts(truth.slides, name)
+        lost = [
+            slide.name
+            for slide, part, whole in zip(truth.slides, ranked, annotated, strict=True)
+            if 2 * part < whole and (whole - part) * slide.cell_mm2 >= MIN_TYPE_MM2
+        ]
+        if lost or ranked.sum() < _WHOLLY_RANKED * annotated.sum():
+            kept = percent(ranked.sum() / annotated.sum(), _WHOLLY_RANKED)
+            where = f" Over half is lost on {shorten_list(lost)}." if lost else ""
+            yield f"Of the annotated {name}, {kept} is in the metrics. The rest lies outside the ranked tissue.{where}"
 
 
-def entry_sensitivity_at(entry: BoardEntry[Result], rates: dict[str, float], types: Sequence[str]) -> float:
-    return fmean(mean_sensitivity_at(rates, curves, types) for curves in entry.derived(_pooled_curves))
+def mask_points(entries: Sequence[BoardEntry[Result]]) -> dict[BoardEntry, tuple[dict[str, float], float]]:
+    """Returns each mask's FP by fold, and its mean sensitivity."""
+    points = {}
+    for entry in (entry for entry in entries if entry.is_mask):
+        seeds = [sample.mask_fp() for sample in entry.derived(_samples)]
+        if all(rates and rates.keys() == seeds[0].keys() for rates in seeds):
+            rates = {fold: fmean(each[fold] for each in seeds) for fold in seeds[0]}
+            points[entry] = rates, entry_sensitivity_at(entry, rates)
+    return points
 
 
-def _pooled_curves(entry: BoardEntry[Result]) -> list[dict[str, FoldCurves]]:
-    return [{name: fold.pooled() for name, fold in fold_curves(each.result.slides).items()} for each in entry.stored]
+def entry_sensitivity_at(entry: BoardEntry[Result], rates: dict[str, float]) -> float:
+    return fmean(sample.sensitivity_at(rates) for sample in entry.derived(_samples))
 
 
-def _at_masks(entries: Sequence[BoardEntry[Result]], types: Sequence[str]) -> Table:
-    points = mask_points(entries, types)
+def _at_masks(entries: Sequence[BoardEntry[Result]]) -> Table:
+    points = mask_points(entries)
     rows = [
         ["Its FP", *(number(fmean(rates.values())) for rates, _ in points.values())],
         ["Its own sensitivity", *(number(own) for _, own in points.values())],
         *(
-            [each.name, *(number(entry_sensitivity_at(each, rates, types)) for rates, _ in points.values())]
+            [each.name, *(number(entry_sensitivity_at(each, rates)) for rates, _ in points.values())]
             for each in entries
             if points and not each.is_mask
         ),
@@ -103,20 +143,27 @@ def _detectors_and_pools(entries: Sequence[BoardEntry[Result]]) -> Table:
 
 
 def _trade_off_plot(standings: Standings[Result]) -> Plot | None:
+    key = "Circles are score maps, and boxes are masks."
+    if not _is_paper(standings):
+        return scatter_plot(
+            standings,
+            lambda each: (each.estimates["fp.all"], each.estimates["dice_at_threshold" if each.is_mask else "dice"]),
+            *(f"Where Dice is best. Up and to the left is better. {key}", METRICS.label("fp.all"), "Dice"),
+        )
+
     def point(entry: BoardEntry[Result]) -> tuple[Estimate, Estimate]:
         by_type = [entry.resampled(name) for name in entry.estimates if name.startswith("sensitivity.")]
         return entry.estimates[CLEAN_FP], Resampled.mean(by_type).estimate()
 
-    title = "Under the threshold rule. Up and to the left is better. Circles are score maps, and boxes are masks."
+    title = f"Under the paper's rule. Up and to the left is better. {key}"
     return scatter_plot(standings, point, title, METRICS.label(CLEAN_FP), "Mean sensitivity")
 
 
 def _curve_plot(standings: Standings[Result]) -> Plot | None:
-    types, folds = artifact_types(standings.first.slides), sorted({slide.fold for slide in standings.first.slides})
-    points = mask_points(standings.complete, types).items()
+    folds, points = {slide.fold for slide in standings.first.slides}, mask_points(standings.complete).items()
     return leading_curves(
         standings,
-        lambda entry, rate: entry_sensitivity_at(entry, dict.fromkeys(folds, rate), types),
+        lambda entry, rate: entry_sensitivity_at(entry, dict.fromkeys(folds, rate)),
         *("At every threshold, for the leading score maps.", "FP on all slides", "Mean sensitivity"),
         {entry: (fp, own) for entry, (rates, own) in points if not math.isnan(own + (fp := fmean(rates.values())))},
     )
@@ -124,17 +171,41 @@ def _curve_plot(standings: Standings[Result]) -> Plot | None:
 
 class ArtifactView(View):
     metrics = METRICS
-    columns = (RANKED_BY, CLEAN_FP, "auroc", "f1")
-    how_ranked = (
-        "Ranked by sensitivity at 5% false positives, averaged over artifact types. Clean FP, the paper's endpoint, is "
-        "the share of the entropy region that the threshold rule flags on clean slides: lower is better."
-    )
-    counted = {CLEAN_FP: "clean FP", RANKED_BY: "sensitivity and ranks"}
+    ranked_by = RANKED_BY
     plots_title = "False positives against sensitivity"
     picture_key = (
         "Annotations are outlined. Blue is flagged and annotated, orange is flagged and not annotated, and grey is "
         "outside the region."
     )
+
+    def columns(self, standings: Standings[Result]) -> list[str]:
+        masks = ["dice_at_threshold"] * any(entry.is_mask for entry in standings.entries)
+        others = [CLEAN_FP, "auroc", "f1"] if _is_paper(standings) else ["dice", "auroc", "average_precision"]
+        return [RANKED_BY, *others, *masks]
+
+    def how_ranked(self, standings: Standings[Result]) -> str:
+        return "Ranked by sensitivity at 5% false positives, averaged over artifact types. " + (
+            "Clean FP is the share of the entropy region that the paper's threshold rule flags on clean slides: lower "
+            "is better."
+            if _is_paper(standings)
+            else "Dice is taken at each fold's best threshold, so a fixed threshold would reach at most that."
+        )
+
+    def remarks(self, standings: Standings[Result]) -> Iterator[str]:
+        truth = _truth(standings)
+        if apart := [name for name in truth.classes if name not in truth.ranked]:
+            yield (
+                f"A type is ranked if it has {MIN_TYPE_MM2:g} mm² in the tissue and occurs in {MIN_TYPE_CASES} cases. "
+                f"These do not, and are shown apart: {', '.join(apart)}."
+            )
+        if not truth.ranked:
+            yield "No artifact type is ranked, so no entry has a rank."
+        elif truth.bare_folds and not all(entry.is_mask for entry in standings.entries):
+            yield (
+                f"No artifact lies in fold {', '.join(truth.bare_folds)}, so score maps are not judged there, and "
+                "their false positives there show only in the paper's columns. Use folds that all have artifacts."
+            )
+        yield from _losses(truth)
 
     def design(self, standings: Standings[Result]) -> str:
         slides = standings.first.slides
@@ -165,13 +236,11 @@ class ArtifactView(View):
 
     def pair_cells(self, entry: BoardEntry[Result]) -> Iterator[tuple[str, str]]:
         arm = entry.derived(arm_of)
+        for fold in arm.folds if entry.first.protocol.name == "paper" else ():
+            yield f"{METRICS.label(CLEAN_FP)}, fold {fold}", number(arm.rate(arm.clean_fp(PRIMARY_REGION), [fold]))
         for fold in arm.folds:
-            yield f"{self.headline[CLEAN_FP]}, fold {fold}", number(arm.rate(arm.clean_fp(PRIMARY_REGION), [fold]))
-        for fold in arm.folds:
-            yield (
-                f"{self.headline[RANKED_BY]}, fold {fold}",
-                number(entry_sensitivity_at(entry, {fold: 0.05}, arm.types)),
-            )
+            found = None if entry.is_mask else entry_sensitivity_at(entry, {fold: RANKING_FP})
+            yield f"{METRICS.label(RANKED_BY)}, fold {fold}", number(found)
 
     def pair_verdict(self, old: BoardEntry[Result], new: BoardEntry[Result], study: ArtifactStudy | None) -> Verdict:
         return judge_pair(old.derived(arm_of), new.derived(arm_of), study)
@@ -182,14 +251,36 @@ class ArtifactView(View):
         return {"Pool": pool_name(entry) + size}
 
     def worst(self, entry: BoardEntry[Result], overlays: Overlays) -> Iterator[WorstSlide]:
-        """Yields the clean slides with the most false positives, and the others with the most missed annotation."""
-        slides = entry.first.slides
-        false = zip(slides, *clean_fp_counts(slides, PRIMARY_REGION), strict=True)
+        """Yields the slides with the most false positives, and those with the most missed annotation."""
+        seeds = [*map(_as_drawn, entry.derived(_samples))]
         shares = {
-            "of its clean tissue is flagged": {slide.name: part / whole for slide, part, whole in false if part},
-            "of its annotation is missed": {slide.name: _missed(slide) for slide in slides},
+            "of its clean tissue is flagged": {name: false for name, (false, _, _) in seeds[0].items()},
+            "of its annotation is missed": {name: missed for name, (_, missed, _) in seeds[0].items()},
         }
         for name, why in the_worst(shares):
-            seeds = (slide for each in entry.stored for slide in each.result.slides if slide.name == name)
-            flagged = {slide.regions[PRIMARY_REGION].total_flagged for slide in seeds}
-            yield WorstSlide(name, why, overlays.picture(entry, name, entry.first.arm, flagged))
+            yield WorstSlide(
+                name, why, overlays.picture(entry, name, entry.first.arm, {each[name][2] for each in seeds})
+            )
+
+
+def _as_drawn(sample: CellSample) -> dict[str, tuple[float, float, int]]:
+    """Returns each slide's shares of false and of missed cells, and the number of cells that its picture flags."""
+    if sample.protocol == "paper":
+        counts = zip(sample.slides, *clean_fp_counts(sample.slides, PRIMARY_REGION), strict=True)
+        return {
+            slide.name: (part and part / whole, _missed(slide), slide.regions[PRIMARY_REGION].total_flagged)
+            for slide, part, whole in counts
+        }
+    found = {}
+    for fold in sample.folds:
+        step = 1 if sample.is_mask else fold.step_at(RANKING_FP)
+        rows = fold.members, fold.of([UNANNOTATED]), fold.of(sample.positives), fold.of(fold.counts)
+        for index, false, true, every in zip(*rows, strict=True):
+            shares = false[step] / max(1, false[-1]), (true[-1] - true[step]) / max(1, true[-1])
+            found[sample.slides[index].name] = (*shares, int(every[step]))
+    return found
+
+
+def _missed(slide: SlideCounts) -> float:
+    region = slide.regions[SENSITIVITY_REGION]
+    return 1 - region.true_positives / region.annotated if region.annotated and not slide.clean else 0

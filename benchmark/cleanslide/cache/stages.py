@@ -7,16 +7,16 @@ another output for the same input. tests/cache/test_stage_versions.py pins each 
 STAGE_VERSIONS = {
     "phantom": 1,  # Generated slides. Also raise phantom.recipes.VERSION, which is in the data set's digest.
     "decoded": 1,  # How any slide's pixels are read. Only plain images are stored.
-    "truth": 1,  # Annotations on the cell grid.
-    "tissue": 1,  # Tissue masks.
-    "layout": 1,  # Windows, patches and regions.
-    "patches": 1,  # Clear space, ink and stain of patches.
+    "truth": 2,  # Annotations on the cell grid.
+    "tissue": 2,  # Tissue masks.
+    "layout": 2,  # Windows, patches and regions.
+    "patches": 2,  # Clear space, ink and stain of patches.
     "extracted": 1,  # The tumour track's patches. Raising it makes users download deleted slides again.
     "tiles": 1,  # What encoders are given, and how their features are stored.
     "models": 1,  # What `fit` is given.
     "maps": 1,  # What `score` is given, and how its output is stitched.
     "supplied": 1,  # Maps from other tools, on the cell grid.
-    "counts": 1,  # Cell counts, and frozen thresholds.
-    "overlays": 1,  # Pictures, and what `apply` and `inspect` report for a slide.
+    "counts": 2,  # Cell counts, and frozen thresholds.
+    "overlays": 2,  # Pictures, and what `apply` and `inspect` report for a slide.
     "traces": 1,  # Activations for `analyse`.
 }

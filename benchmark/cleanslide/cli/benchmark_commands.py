@@ -31,6 +31,7 @@ def run(
     study: a.Study = None,
     dataset: a.Dataset = None,
     fit_on: a.FitOn = None,
+    protocol: a.Protocol = None,
     detector: a.DetectorOption = None,
     pools: Annotated[
         list[str] | None, Option("--pool", metavar="P", help="Fit on this tissue method's or named pool. Repeatable.")
@@ -67,6 +68,7 @@ def score(
     out: a.Out,
     study: a.Study = None,
     dataset: a.Dataset = None,
+    protocol: a.Protocol = None,
     training_data: Annotated[
         list[str] | None, Option(metavar="NAME", help="Data that the tool was trained on, such as TCGA. Repeatable.")
     ] = None,
@@ -86,7 +88,7 @@ def compare(
     study: a.StudyOption = None,
     as_json: Annotated[bool, Option("--json", help="Print the verdict as JSON.")] = False,
 ) -> None:
-    """Say whether B is confirmed as better than A."""
+    """Say whether B is better than A, and whether it meets the criteria."""
     verdict = cleanslide.compare(baseline, candidate, study=study)
     print(verdict.model_dump_json(indent=2) if as_json else verdict)
 

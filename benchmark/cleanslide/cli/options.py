@@ -19,6 +19,9 @@ _DATASET_HELP = "A built-in data set, or a folder with slides.csv."
 Dataset = Annotated[str | None, Option(metavar="D", help=_DATASET_HELP)]
 DatasetArgument = Annotated[str, Argument(metavar="D", help=_DATASET_HELP)]
 FitOn = Annotated[str | None, Option(metavar="D", help="Fit on this data set, and score all of --dataset with it.")]
+Protocol = Annotated[
+    str | None, Option(metavar="standard|paper", help="The protocol to use with --dataset.  [default: standard]")
+]
 DETECTOR_HELP = "A built-in detector or a folder. Write X:PRESET to pick a preset."
 Detector = Annotated[str, Argument(metavar="X", help=DETECTOR_HELP)]
 DetectorOption = Annotated[str | None, Option(metavar="X", help=DETECTOR_HELP)]

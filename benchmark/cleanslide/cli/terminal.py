@@ -88,7 +88,7 @@ def print_report(report: "Report") -> None:
     for table in report.tables[::-1]:
         _print_table(table.header, table.rows, table.title)
     named = [verdict for verdict in report.verdicts if verdict.name]
-    floors = dict.fromkeys(verdict.seed_floor.text for verdict in named[:1])  # The verdicts' page has each one's.
+    floors = dict.fromkeys(verdict.seed_floor.text for verdict in named[:1] if verdict.is_about_clean_fp)
     cautions = dict.fromkeys(caution for verdict in named for caution in verdict.cautions)
     said = dict.fromkeys(note for each in report.standings for note in remarks(each))
     _print_notes([*floors, *cautions, *said, *report.notes])

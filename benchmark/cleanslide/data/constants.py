@@ -1,4 +1,4 @@
-"""The scale, the tissue methods' numbers, and the reserved class names. The numbers are in the protocol's digest."""
+"""The scale, the tissue methods' numbers, and the reserved class names. The numbers are in the protocols' digests."""
 
 from typing import Literal, get_args
 
@@ -15,7 +15,7 @@ TEAL_HUE_DEGREES = (150, 210)
 TEAL_MIN_SATURATION = 0.30
 TEAL_MAX_VALUE = 0.90
 
-TissueMethod = Literal["saturation", "entropy", "given", "grandqc", "brightness"]
+TissueMethod = Literal["saturation", "entropy", "given", "grandqc", "brightness", "robust"]
 TISSUE_METHODS: tuple[TissueMethod, ...] = get_args(TissueMethod)
 Level = Literal["exact", "nearest"]
 Origin = Literal["real", "injected", "synthetic"]

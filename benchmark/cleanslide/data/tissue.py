@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -22,6 +22,7 @@ from cleanslide.data.constants import (
     TissueMethod,
 )
 from cleanslide.data.otsu import otsu
+from cleanslide.data.robust_tissue import glass_colour, robust_mask
 from cleanslide.data.slides.grid import nearest
 from cleanslide.data.slides.reader import Pixels
 from cleanslide.data.slides.slide import Slide
@@ -29,6 +30,8 @@ from cleanslide.errors import BadInput
 
 _MIN_SHAPE, _MIN_HOLE = 1e-3, 1e-5  # Shares of the image.
 _PICTURE_PX = 640
+_USUAL_GLASS = 245  # The brightness of glass for which the paper's bar for clear space is meant.
+_CLEAR_SPACE_UM = 136  # Tissue is clear-space tissue where a square of this side is half clear.
 
 
 def saturation_masks(thumbnail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,9 +75,11 @@ def without_noise(tissue: np.ndarray, visible: np.ndarray, scanned_cells: float)
 DENSITY = -np.log10(np.maximum(np.arange(256), 1) / 255).astype(np.float32)
 
 
-def clear_share(pixels: np.ndarray) -> float:
-    """Returns the share of pixels whose optical density, summed over R, G and B, is that of glass."""
-    return float((DENSITY[pixels].sum(axis=-1) < CLEAR_SPACE_OD).mean())
+def clear_pixels(pixels: np.ndarray, glass: np.ndarray | None = None) -> np.ndarray:
+    """Finds what is as pale as the slide's own `glass` or, if that is not given, under the paper's fixed bar."""
+    dimming = 0 if glass is None else float(np.log10(_USUAL_GLASS / glass).sum())
+    red, green, blue = np.moveaxis(cv2.LUT(pixels, DENSITY).reshape(pixels.shape), -1, 0)
+    return red + green + blue < CLEAR_SPACE_OD + dimming
 
 
 def mean_stain(pixels: np.ndarray) -> list[float] | None:
@@ -143,13 +148,21 @@ class TissueMasks(ArrayRecord):
     saturated_or_dark: np.ndarray
     entropy: np.ndarray
     brightness: np.ndarray
+    robust: np.ndarray
+    clear: np.ndarray  # The part of the robust tissue that is mostly clear space, as fat and alveoli are.
     teal: np.ndarray
     thumbnail: np.ndarray
-    appearance: np.ndarray  # The mean stain and the clear-space fraction of the entropy tissue, if there is any.
+    glass: np.ndarray
+    appearance: np.ndarray  # The mean stain and the clear-space fraction of the robust tissue, if there is any.
 
     def by_method(self) -> dict[TissueMethod, np.ndarray]:
         """Returns the mask of each method that needs only the slide's pixels."""
-        return {"saturation": self.saturated, "entropy": self.entropy, "brightness": self.brightness}
+        return {
+            "saturation": self.saturated,
+            "entropy": self.entropy,
+            "brightness": self.brightness,
+            "robust": self.robust,
+        }
 
     @staticmethod
     def read_appearance(entry: Entry) -> tuple[list[float], float] | None:
@@ -158,51 +171,62 @@ class TissueMasks(ArrayRecord):
         return (values[:3], values[3]) if values else None
 
 
+class Overview:
+    """A slide's scan bounds at low power. The flat background around them would outvote the glass."""
+
+    def __init__(self, pixels: Pixels) -> None:
+        self.slide = slide = pixels.slide
+        self._image = pixels.overview(max(fitted_size(slide, THUMBNAIL_PX), entropy_size(slide)), slide.bounds)
+        self.thumbnail, self.reduced = self.at(fitted_size(slide, THUMBNAIL_PX)), self.at(entropy_size(slide))
+        self.mpp = slide.mpp * slide.scanned[2] / self.reduced.shape[1]  # Of `reduced`.
+        red, *others = cv2.split(self.thumbnail)
+        if self.thumbnail.max() < 64 or (np.ptp(red) > 64 and all(np.array_equal(red, each) for each in others)):
+            raise BadInput(
+                f"{slide.path}: is greyscale or nearly black. Export it as bright-field RGB, 8 bits a channel."
+            )
+        self.glass = glass_colour(self.reduced, self.mpp)
+
+    def at(self, size: Sequence[int]) -> np.ndarray:
+        return cv2.resize(self._image, size, interpolation=cv2.INTER_AREA)
+
+    def on_cells(self, mask: np.ndarray) -> np.ndarray:
+        return nearest(mask, self.slide, self.slide.bounds)
+
+    def robust(self) -> np.ndarray:
+        return robust_mask(self.reduced, self.mpp, self.glass)
+
+
 def find_tissue(pixels: Pixels) -> TissueMasks:
-    slide = pixels.slide
-    overview = _overview(pixels)
-    colour = _by_colour(slide, overview)
-    entropy = entropy_mask(reduced := cv2.resize(overview, entropy_size(slide), interpolation=cv2.INTER_AREA))
-    sample = reduced[::2, ::2][entropy[::2, ::2] > 0]
-    stain = [*mean, clear_share(sample)] if (mean := mean_stain(sample)) else []
-    entropy = without_noise(nearest(entropy, slide, slide.bounds), colour.visible, _scanned_cells(slide))
-    cells = np.maximum(np.round(np.multiply(slide.scanned[2:], slide.grid[::-1]) / slide.levels[0]), 1).astype(int)
-    teal = teal_ink(cv2.resize(overview, cells.tolist(), interpolation=cv2.INTER_AREA))
-    thumbnail = cv2.resize(colour.thumbnail, fitted_size(slide, _PICTURE_PX), interpolation=cv2.INTER_AREA)
-    dark = brightness_mask(cv2.resize(overview, fitted_size(slide, BRIGHTNESS_PX), interpolation=cv2.INTER_AREA))
-    dark, teal = (nearest(mask, slide, slide.bounds) for mask in (dark, teal))
-    return TissueMasks(colour.saturated, colour.saturated_or_dark, entropy, dark, teal, thumbnail, np.array(stain))
-
-
-@dataclass(frozen=True)
-class ColourMasks:
-    """The masks that depend on colour alone, and so are quick to find."""
-
-    thumbnail: np.ndarray
-    visible: np.ndarray
-    saturated: np.ndarray
-    saturated_or_dark: np.ndarray
-
-
-def colour_masks(pixels: Pixels) -> ColourMasks:
-    return _by_colour(pixels.slide, _overview(pixels))
-
-
-def _overview(pixels: Pixels) -> np.ndarray:
-    """Reads only the scan bounds. The flat background around them would outvote the glass in Otsu's method."""
-    slide = pixels.slide
-    return pixels.overview(max(fitted_size(slide, THUMBNAIL_PX), entropy_size(slide)), slide.bounds)
-
-
-def _by_colour(slide: Slide, overview: np.ndarray) -> ColourMasks:
-    thumbnail = cv2.resize(overview, fitted_size(slide, THUMBNAIL_PX), interpolation=cv2.INTER_AREA)
-    red, *others = cv2.split(thumbnail)
-    if thumbnail.max() < 64 or (np.ptp(red) > 64 and all(np.array_equal(red, each) for each in others)):
-        raise BadInput(f"{slide.path}: is greyscale or nearly black. Export it as bright-field RGB, 8 bits a channel.")
-    visible, *masks = (
-        nearest(mask, slide, slide.bounds) for mask in (standing_out(thumbnail), *saturation_masks(thumbnail))
+    slide, overview = pixels.slide, Overview(pixels)
+    visible = overview.on_cells(standing_out(overview.thumbnail))
+    saturated, saturated_or_dark, entropy = (
+        without_noise(overview.on_cells(mask), visible, _scanned_cells(slide))
+        for mask in (*saturation_masks(overview.thumbnail), entropy_mask(overview.reduced))
     )
-    return ColourMasks(thumbnail, visible, *(without_noise(mask, visible, _scanned_cells(slide)) for mask in masks))
+    cells = np.maximum(np.round(np.multiply(slide.scanned[2:], slide.grid[::-1]) / slide.levels[0]), 1).astype(int)
+    clear, appearance = _clear_space(overview, robust := overview.robust())
+    return TissueMasks(
+        saturated=saturated,
+        saturated_or_dark=saturated_or_dark,
+        entropy=entropy,
+        brightness=overview.on_cells(brightness_mask(overview.at(fitted_size(slide, BRIGHTNESS_PX)))),
+        robust=overview.on_cells(robust),
+        clear=overview.on_cells(clear),
+        teal=overview.on_cells(teal_ink(overview.at(cells.tolist()))),
+        thumbnail=cv2.resize(overview.thumbnail, fitted_size(slide, _PICTURE_PX), interpolation=cv2.INTER_AREA),
+        glass=overview.glass,
+        appearance=np.array(appearance),
+    )
+
+
+def _clear_space(overview: Overview, tissue: np.ndarray) -> tuple[np.ndarray, list[float]]:
+    """Returns the clear-space part of the tissue, and the tissue's mean stain followed by its clear-space fraction."""
+    sample = cv2.resize(overview.reduced, tissue.shape[::-1], interpolation=cv2.INTER_NEAREST)
+    clear = clear_pixels(sample, overview.glass) & tissue
+    side = round(_CLEAR_SPACE_UM / overview.mpp * len(tissue) / len(overview.reduced)) | 1
+    surplus = cv2.boxFilter(2 * clear.astype(np.int16) - tissue, -1, (side, side), normalize=False)
+    stain = mean_stain(sample[tissue])
+    return tissue & (surplus >= 0), [*stain, clear.sum() / tissue.sum()] if stain else []
 
 
 def _scanned_cells(slide: Slide) -> float:

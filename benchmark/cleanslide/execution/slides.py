@@ -49,7 +49,8 @@ class OpenSlide(EntryTask):
     def of(cls, row: Row, card: Card, level: Level, cache: Cache) -> Self:
         files = [path for path in (*row.files(), row.grandqc) if path and path.is_file()]
         inputs = cls.__name__, STAGE_VERSIONS, stamps_of(files), row.labelled, row.mpp, card.model_dump(mode="json")
-        return cls(cache.entry("truth", *inputs, [*map(str, row.files())], level), row, card, level)
+        entry = cache.entry("truth", *inputs, card.takes_any_name, [*map(str, row.files())], level)
+        return cls(entry, row, card, level)
 
     def make(self, draft: Draft, context: TaskContext) -> None:
         Pixels.of(open_row(self.row, self.card, self.level, context.cache)[0], context.cache)

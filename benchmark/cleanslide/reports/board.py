@@ -110,7 +110,7 @@ def board_files(collection: Collection, named: Mapping[str, Standings], with_pag
         details = tables.details(standings)
         more = [*overview, *filter(None, [asked]), *details, *apart]
         headline = tables.headline(standings)
-        caption = " ".join([headline.note, tables.setup_line(standings), *tables.remarks(standings)[:1]])
+        caption = " ".join([headline.note, tables.setup_line(standings), *view.remarks(standings)])
         files |= {
             f"{stem}.md": leaderboard(standings, more),
             f"{stem}.csv": spreadsheet(standings),

@@ -12,13 +12,9 @@ _AS_TEXT = "'"
 
 
 def spreadsheet(standings: Standings) -> bytes:
-    headline = [*standings.view.headline]
-    metrics = list(
-        dict.fromkeys([*headline, *(name for entry in standings.entries for name in entry.first.metrics.by_name())])
-    )
-    return table_bytes(
-        [_row(entry, standings.ranks.get(entry), metrics, headline) for entry in standings.entries], _AS_TEXT
-    )
+    stated = (name for entry in standings.entries for name in entry.first.metrics.by_name())
+    metrics = list(dict.fromkeys([*standings.columns, *stated]))
+    return table_bytes([_row(entry, standings.ranks.get(entry), metrics) for entry in standings.entries], _AS_TEXT)
 
 
 def plain_spreadsheet(table: Table) -> bytes:
@@ -26,7 +22,7 @@ def plain_spreadsheet(table: Table) -> bytes:
     return table_bytes([dict(zip(table.header, row, strict=True)) | {"Note": table.note} for row in rows], _AS_TEXT)
 
 
-def _row(entry: BoardEntry, rank: Rank | None, metrics: list[str], headline: list[str]) -> dict[str, str]:
+def _row(entry: BoardEntry, rank: Rank | None, metrics: list[str]) -> dict[str, str]:
     first, (low, high) = entry.first, (rank and rank.interval) or (None, None)
     cells: dict[str, object] = {
         "rank": rank and rank.place,
@@ -48,9 +44,8 @@ def _row(entry: BoardEntry, rank: Rank | None, metrics: list[str], headline: lis
     for name in metrics:
         found = None if entry.incomplete else entry.estimates.get(name)
         cells |= {name + end: found and getattr(found, end[1:] or "value") for end in ("", ".low", ".high", ".n")}
-        if name in headline:
-            spread = (found and entry.spread(name)) or (None, None)
-            cells |= dict(zip((f"{name}.seed_min", f"{name}.seed_max"), spread, strict=True))
+        spread = (found and entry.spread(name)) or (None, None)
+        cells |= dict(zip((f"{name}.seed_min", f"{name}.seed_max"), spread, strict=True))
     cells |= {f"{part}.digest": getattr(first, part).digest for part in ("dataset", "protocol", "detector")}
     return {
         name: "" if value is None else f"{value:.6f}" if isinstance(value, float) else str(value)

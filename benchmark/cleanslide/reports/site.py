@@ -103,7 +103,7 @@ def _facts(entry: BoardEntry, own: Mapping[str, str]) -> Iterator[Table]:
         "Detector's digest": detector.digest,
         **{f"Weights '{name}'": found for name, found in detector.weights.items()},
         "Data set's digest": first.dataset.digest,
-        "Protocol's digest": first.protocol.digest,
+        f"Digest of the {first.protocol.label}": first.protocol.digest,
     }
     yield Table("What was run", ["", ""], [[name, value] for name, value in about.items() if value])
     for stored in entry.stored:
@@ -139,13 +139,13 @@ def side_by_side(standings: Standings, study: BaseStudy | None) -> dict[str, Any
     places |= {pair for other in range(1, len(entries)) for pair in ((0, other), (other, 0))}
     verdicts = {f"{a},{b}": view.pair_verdict(entries[a], entries[b], study) for a, b in sorted(places)}
     cells = [
-        {label: tables.figure(entry.estimates[metric], intervals=True) for metric, label in view.headline.items()}
+        {label: tables.figure(entry.estimates[metric], intervals=True) for metric, label in standings.columns.items()}
         | dict(view.pair_cells(entry))
         for entry in entries
     ]
     return {
         "names": [entry.name for entry in entries],
         "rows": [[label, *(each[label] for each in cells)] for label in cells[0]],
-        "verdicts": {pair: [verdict.summary, *verdict.lines()] for pair, verdict in verdicts.items()},
+        "verdicts": {pair: verdict.in_full() for pair, verdict in verdicts.items()},
         "limit": ALL_PAIRS_OF,
     }

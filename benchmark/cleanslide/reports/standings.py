@@ -16,12 +16,12 @@ from cleanslide.errors import BadInput
 from cleanslide.reports.view import View
 from cleanslide.results.base import BaseResult, GroundTruth
 from cleanslide.results.bootstrap import LEVEL, Estimate, Resampled
+from cleanslide.results.difference import leads, paired_values
 from cleanslide.results.study import BaseStudy
 
 R = TypeVar("R", bound=BaseResult, default=Any)
 Value = TypeVar("Value")
 _RUN_AS = {"apptainer": "container", "process": "process", "supplied": "maps supplied"}
-RANK_RESAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class BoardEntry(Generic[R]):
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        stated = self.first.metrics.by_name() if len(self.stored) == 1 else {}
+        stated = self.first.metrics.by_name() if len(self.stored) == 1 and self.first.has_current_intervals else {}
         return stated | {name: self.resampled(name).estimate() for name in self.stored[0].metrics if name not in stated}
 
     def value(self, metric: str) -> float | None:
@@ -132,6 +132,11 @@ class Standings(Generic[R]):
     def complete(self) -> list[BoardEntry[R]]:
         return [entry for entry in self.entries if not entry.incomplete]
 
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """The metrics of the main table, with their labels."""
+        return {name: self.view.metrics.label(name) for name in self.view.columns(self)}
+
     @property
     def title(self) -> str:
         return ", ".join(filter(None, [self.first.dataset.label, self.view.part(self.first)]))
@@ -196,15 +201,12 @@ def _with_agreed_truth(stored: Sequence[StoredResult], own: Collection[str], ver
 def _ranks(merits: Sequence[Resampled]) -> Iterator[Rank]:
     if not merits:
         return
-    # A column a resample, after the data as they are. Rounded, so that equal figures are equal on every processor.
-    values = np.round([merit.values[: 1 + RANK_RESAMPLES] for merit in merits], 9)
-    values = values[:, ~np.isnan(values).any(axis=0)]
+    values = np.array([*map(paired_values, merits)])  # A column a resample, after the data as they are.
     places = np.array([1 + (values > own).sum(axis=0) for own in values])
     tail = (1 - LEVEL) / 2
     for index, own in enumerate(values):
-        ahead, behind = ((side[:, 1:]).mean(axis=1) for side in (own > values, own < values))
-        resampled = merits[index].cases > 1 and values.shape[1] > 1
-        alike = (np.maximum(ahead, behind) < 1 - tail) if resampled else own[0] == values[:, 0]
+        ahead, resampled = (own - values)[:, 1:], merits[index].cases > 1
+        alike = ~(leads(ahead) | leads(-ahead)) | (not resampled)
         low, high = np.quantile(places[index], [tail, 1 - tail], method="inverted_cdf").tolist()
         place, others = int(places[index, 0]), places[alike & (np.arange(len(values)) != index), 0]
         yield Rank(place, (min(low, place), max(high, place)) if resampled else None, sorted(set(others.tolist())))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import groupby
 
 from cleanslide.reports.standings import BoardEntry, Rank, Standings
-from cleanslide.results.bootstrap import FEW_CASES, Estimate
+from cleanslide.results.bootstrap import Estimate
 from cleanslide.results.study import Published
 from cleanslide.results.table import UNDEFINED, Table, number
 
@@ -18,7 +18,7 @@ _INTERVALS = (
 
 
 def how_ranked(standings: Standings) -> str:
-    return f"{standings.view.how_ranked} {_INTERVALS}"
+    return f"{standings.view.how_ranked(standings)} {_INTERVALS}"
 
 
 def declared(entry: BoardEntry) -> str:
@@ -49,7 +49,7 @@ def ties(rank: Rank | None) -> str:
 
 
 def headline(standings: Standings, in_full: bool = True) -> Table:
-    rows, metrics = [], standings.view.headline
+    rows, metrics = [], standings.columns
     for entry in standings.entries:
         rank = standings.ranks.get(entry)
         place = str(rank.place) + (f" ({rank_interval(rank)})" if rank_interval(rank) else "") if rank else UNDEFINED
@@ -64,7 +64,7 @@ def details(standings: Standings) -> list[Table]:
 
 
 def _seeds(standings: Standings) -> Table:
-    metrics = standings.view.headline
+    metrics = standings.columns
     rows = [
         [each.name, each.seeds, *(between(*each.spread(name) or (None, None)) or UNDEFINED for name in metrics)]
         for each in standings.complete
@@ -95,7 +95,7 @@ def published_table(published: Published | None, part: Mapping[str, object] | No
 
 def setup_line(standings: Standings) -> str:
     first = standings.first
-    digests = f"Data set {first.dataset.digest[:12]}, protocol {first.protocol.digest[:12]}."
+    digests = f"Data set {first.dataset.digest[:12]}, {first.protocol.label} {first.protocol.digest[:12]}."
     return f"{standings.view.design(standings)} {digests}"
 
 
@@ -107,7 +107,8 @@ def remarks(standings: Standings) -> list[str]:
     for entry, own in notes.items():
         for note in dict.fromkeys(note for note in own if note not in shared):
             having.setdefault(note, []).append(entry.name)
-    found = [*_too_few(standings), *shared, *(f"{', '.join(names)}: {note}" for note, names in having.items())]
+    found = [*standings.view.remarks(standings), *shared]
+    found += [f"{', '.join(names)}: {note}" for note, names in having.items()]
     for entry in standings.entries:
         if entry.incomplete:
             found.append(f"{entry.name} is incomplete, and has no rank: {entry.incomplete}")
@@ -118,11 +119,3 @@ def remarks(standings: Standings) -> list[str]:
         if entry.overlap:
             found.append(f"{entry.name} is development tier: it was trained on {', '.join(entry.overlap)}.")
     return found + standings.notes
-
-
-def _too_few(standings: Standings) -> list[str]:
-    few = []
-    for metric, what in standings.view.counted.items():
-        cases = max((entry.resampled(metric).cases for entry in standings.complete[:1]), default=0)
-        few += [f"{what}, n = {cases}"] if 0 < cases < FEW_CASES else []
-    return [f"With under {FEW_CASES} cases, intervals are too narrow to mean 95%: {'; '.join(few)}."] if few else []

@@ -19,9 +19,21 @@ if TYPE_CHECKING:
 
 
 class View(ABC):
-    @property
-    def headline(self) -> dict[str, str]:
-        return {name: self.metrics.label(name) for name in self.columns}
+    metrics: ClassVar[MetricTable]
+    ranked_by: ClassVar[str]
+    plots_title: ClassVar[str]
+    picture_key: ClassVar[str]
+
+    @abstractmethod
+    def columns(self, standings: Standings) -> list[str]:
+        """Returns the metrics of the main table, starting with the one that ranks."""
+
+    @abstractmethod
+    def how_ranked(self, standings: Standings) -> str: ...
+
+    def remarks(self, standings: Standings) -> Iterator[str]:
+        """Yields what a reader must know about the whole table."""
+        return iter(())
 
     def is_external(self, study: Any, result: Any) -> bool:
         """Whether a result is on another data set than the study's main one."""
@@ -29,15 +41,6 @@ class View(ABC):
 
     def read_verdicts(self, file: Path) -> list[Any]:
         return []
-
-    how_ranked: ClassVar[str]
-    counted: ClassVar[dict[str, str]]  # The metrics for which too few cases get a remark, and how it names them.
-    plots_title: ClassVar[str]
-    picture_key: ClassVar[str]
-
-    @property
-    def ranked_by(self) -> str:
-        return self.columns[0]
 
     def part(self, result: Any) -> str:
         """Returns what sets a result's table apart from the others of its study and data set."""
@@ -73,6 +76,3 @@ class View(ABC):
 
     @abstractmethod
     def worst(self, entry: BoardEntry, overlays: Overlays) -> Iterator[WorstSlide]: ...
-
-    metrics: ClassVar[MetricTable]
-    columns: ClassVar[tuple[str, ...]]  # The metrics of the main table. The first one ranks the entries.

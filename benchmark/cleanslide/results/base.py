@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue
 
@@ -16,6 +16,7 @@ from cleanslide.tracks import TrackName
 from cleanslide.userfiles import StrictModel
 
 SCHEMA_VERSION = 1
+INTERVALS: Final = "dirichlet"
 _ROUNDING = 1e-7
 _SLACK = 0.02  # Processors round differently, so a generated slide's regions can differ by a few cells.
 
@@ -38,6 +39,10 @@ class ProtocolRecord(StrictModel):
     model_config = ConfigDict(extra="allow")
 
     digest: str
+
+    @property
+    def label(self) -> str:
+        return "protocol"
 
 
 class DetectorRecord(StrictModel):
@@ -93,6 +98,9 @@ class BaseResult(StrictModel):
     incomplete: str | None = Field(description="Why the result cannot be ranked or compared; null if it can.")
     notes: list[str]
     metrics: MetricSet
+    intervals: Literal["percentile", "dirichlet"] = Field(
+        "percentile", description="How its intervals were made. Percentile intervals are too narrow."
+    )
     provenance: Provenance
 
     if TYPE_CHECKING:
@@ -102,6 +110,10 @@ class BaseResult(StrictModel):
     def comparison_key(self) -> tuple[str, str]:
         """Two results can be compared if this is the same for both."""
         return self.dataset.digest, self.protocol.digest
+
+    @property
+    def has_current_intervals(self) -> bool:
+        return self.intervals == INTERVALS
 
     @property
     def fingerprint(self) -> tuple[object, ...]:
@@ -145,6 +157,10 @@ class BaseResult(StrictModel):
         """Returns figures that verdicts rest on, which a rerun must repeat as closely as the metrics."""
         return {}
 
+    def uncounted(self) -> list[str]:
+        """Returns patterns for the metrics that need counts which it does not hold."""
+        return []
+
     def columns(self) -> dict[str, object]:
         """Returns the track's own columns for `load_results`."""
         return {}
@@ -175,7 +191,7 @@ def recounted(result: BaseResult, source: Path | str, intervals: bool = True) ->
         if name not in found:
             raise BadInput(f"{source}: states {name}, but its own counts give no such metric. Run it again.")
         ours = found[name].estimate()
-        for part in ("value", "n", "low", "high") if intervals else ("value", "n"):
+        for part in ("value", "n", "low", "high") if intervals and result.has_current_intervals else ("value", "n"):
             said, counted = getattr(stated, part), getattr(ours, part)
             if (said is None) != (counted is None) or abs((said or 0) - (counted or 0)) > _ROUNDING:
                 what = name if part == "value" else f"{name}.{part}"

@@ -24,8 +24,12 @@ class Conclusion(StrictModel):
     def lines(self) -> list[str]:
         """Returns the details that are shown under the summary."""
 
+    def in_full(self) -> list[str]:
+        """Returns all of its sentences. The first says whether the candidate is better."""
+        return [self.summary, *self.lines()]
+
     def __str__(self) -> str:
-        return "\n  ".join([self.summary, *self.lines()])
+        return "\n  ".join(self.in_full())
 
 
 def compare(

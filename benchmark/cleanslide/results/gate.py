@@ -10,7 +10,7 @@ from cleanslide.results.base import BaseResult, recounted, same_slides
 from cleanslide.results.files import read_result, result_files
 from cleanslide.results.metrics import matches
 from cleanslide.results.study import read_study, study_in
-from cleanslide.results.table import UNDEFINED, Table, bullets, document, escape, number, table_text
+from cleanslide.results.table import UNDEFINED, Table, bullets, document, escape, number, places_for, table_text
 
 _SLACK = 1e-9
 _NOTABLE = 0.01
@@ -30,6 +30,14 @@ class Change:
     new: float | None = None
     tolerance: float | None = None
     detail: str = ""  # The slides that moved most, or why the result is incomplete.
+
+    def figures(self) -> list[str]:
+        """Returns the old and new value and the tolerance, with enough digits to show whether it was passed."""
+        old, new, tolerance = values = self.old, self.new, self.tolerance
+        places = 3
+        if old is not None and new is not None and tolerance is not None:
+            places = places_for(lambda old, new, most: abs(old - new) > most + _SLACK, old, new, tolerance)
+        return [number(value, places) for value in values]
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,7 @@ class Regression:
                 each.state.upper() if each.state in _FAILING else each.state,
                 each.arm + ("" if each.seed is None else f", seed {each.seed}"),
                 each.metric or UNDEFINED,
-                *(number(value) for value in (each.old, each.new, each.tolerance)),
+                *each.figures(),
                 each.detail or UNDEFINED,
             ]
             for each in self.changes
@@ -89,7 +97,12 @@ def check(new: str | Path, *, against: str | Path, study: str | Path | None = No
     if Path(new).resolve() == Path(against).resolve():
         problems.add(f"{new}: would be checked against itself. Run into a new folder.")
     for key in (key for key in before if key in after):
-        if what := _difference(before[key][0], after[key][0]):
+        if (was := before[key][0].protocol.label) != (now := after[key][0].protocol.label):
+            problems.add(
+                f"{after[key][1]}: was made under the {now}, and {before[key][1]} under the {was}. Name the old one "
+                "with --protocol or in the study's [protocol], or replace the old results."
+            )
+        elif what := _difference(before[key][0], after[key][0]):
             problems.add(
                 f"{after[key][1]}: was made on other {what} than {before[key][1]}, so the two cannot be compared. "
                 "If that is intended, replace the old results."
@@ -138,7 +151,8 @@ def _results(folder: Path, problems: Problems) -> dict[Key, tuple[BaseResult, Pa
 
 def _moved(old: BaseResult, new: BaseResult) -> list[str]:
     before, after = ({name: each.value or 0 for name, each in side.metrics.by_name().items()} for side in (old, new))
-    return [name for name, value in before.items() if abs(value - after.get(name, 0)) > _NOTABLE]
+    counted = (name for name in before if not any(matches(name, pattern) for pattern in old.uncounted()))
+    return [name for name in counted if abs(before[name] - after.get(name, 0)) > _NOTABLE]
 
 
 def _changes(old: BaseResult, new: BaseResult | None, stated: Mapping[str, float] | None) -> Iterator[Change]:

@@ -33,11 +33,21 @@ def average_precision(negatives: np.ndarray, positives: np.ndarray) -> np.ndarra
     """The integral of precision over recall, in closed form on each segment (as Davis and Goadrich interpolate)."""
     flagged = negatives + positives
     before, gained = flagged[:, :-1], np.diff(positives)
-    # Counts are whole, so a floor of 1 changes only the terms that are multiplied by 0.
-    slope = gained / np.maximum(np.diff(flagged), 1)
-    growth = np.diff(np.log(np.maximum(flagged, 1)))
+    # The floor changes only the terms that are multiplied by 0.
+    slope = gained / np.maximum(np.diff(flagged), 1e-12)
+    growth = np.diff(np.log(np.maximum(flagged, 1e-12)))
     area = slope * (gained + (positives[:, :-1] - slope * before) * growth)
     return share(area.sum(axis=1), positives[:, -1] * (negatives[:, -1] > 0))
+
+
+def dice(negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    """Returns Dice at each threshold, or NaN where there is nothing to find."""
+    total = positives[:, -1:]
+    return share(2 * positives, (negatives + positives + total) * (total > 0))
+
+
+def best_dice(negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    return dice(negatives, positives).max(axis=1)
 
 
 def at_or_above(ordered: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

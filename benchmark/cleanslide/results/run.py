@@ -165,6 +165,11 @@ class StudyRun(ABC, Generic[Study, TrackArm, TrackTrial]):
     def study_for(cls, claimed: Any, file: Path, dataset: str | Path | None, fit_on: str | Path | None) -> BaseStudy:
         """Returns the study under which to rerun a stored result, if the caller names none."""
 
+    @classmethod
+    def for_result(cls, study: Study, claimed: Any) -> Study:
+        """Returns the study with whatever a stored result settles for itself, such as its protocol."""
+        return study
+
     @abstractmethod
     def arm_for(self, claimed: Any, submission: Submission) -> tuple[TrackArm | None, str]:
         """Returns the arm that reruns a stored result, and how an outside detector's arm name would end.

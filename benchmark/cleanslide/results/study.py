@@ -11,7 +11,7 @@ from cleanslide.builtin import locate
 from cleanslide.cache.digests import file_digest
 from cleanslide.errors import BadInput
 from cleanslide.tracks import DEFAULT_TRACK, TrackName, get_track
-from cleanslide.userfiles import Name, StrictModel, read_toml
+from cleanslide.userfiles import Name, StrictModel, as_bad_input, read_toml
 
 STUDY_COPY = "study-as-run.toml"  # The copy in a run's folder, for `board` and `check`.
 DEFAULT_SEED = 42
@@ -115,6 +115,7 @@ def choose_study(
     dataset: str | Path | None,
     fit_on: str | Path | None = None,
     task: TrackName = DEFAULT_TRACK,
+    protocol: str | None = None,
 ) -> BaseStudy:
     """A run on a bare data set is a study of `task` with every default, and no arms of its own."""
     if (study is None) == (dataset is None):
@@ -122,10 +123,14 @@ def choose_study(
     if study is not None:
         if fit_on is not None:
             raise BadInput("--fit-on goes with --dataset. A study names what it is fitted on.")
+        if protocol is not None:
+            raise BadInput("--protocol goes with --dataset. A study names its own, in [protocol].")
         return read_study(study)
     model, given = get_track(task).study, {"dataset": dataset, "fit_on": fit_on}
     if fit_on is not None and "fit_on" not in model.model_fields:
         raise BadInput(f"--fit-on: the task '{task}' does not take it. The column 'split' says what is fitted on.")
-    return model.model_validate(
-        {key: str(x.absolute()) if isinstance(x, Path) else x for key, x in given.items() if x is not None}
-    )
+    if protocol is not None and "protocol" not in model.model_fields:
+        raise BadInput(f"--protocol: the task '{task}' does not take it.")
+    keys = {key: str(x.absolute()) if isinstance(x, Path) else x for key, x in given.items() if x is not None}
+    with as_bad_input(f"--protocol {protocol}" if protocol is not None else "options"):
+        return model.model_validate(keys | ({} if protocol is None else {"protocol": {"name": protocol}}))

@@ -1,7 +1,7 @@
 """A table as rows of text, and how it is written as Markdown."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 UNDEFINED = "-"
@@ -17,6 +17,12 @@ class Table:
 
 def number(value: float | None, places: int = 3) -> str:
     return UNDEFINED if value is None or value != value else f"{value:.{places}f}"
+
+
+def places_for(test: Callable[..., object], *values: float, least: int = 3) -> int:
+    """Returns the fewest decimal places at which `test` says the same of the rounded values as of the exact ones."""
+    exact = test(*values)
+    return next((n for n in range(least, 15) if test(*(round(value, n) for value in values)) == exact), 15)
 
 
 def escape(text: str) -> str:

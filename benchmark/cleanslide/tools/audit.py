@@ -47,6 +47,7 @@ class Patch:
     ink: float
     inky: bool
     methods: frozenset[TissueMethod]  # The methods that take it.
+    unmasked: bool = False  # Its slide has no given mask, so that method cannot be said to leave it out.
 
 
 @dataclass(frozen=True)
@@ -73,21 +74,25 @@ class MethodAudit:
 def patches_of(layout: Layout, methods: Sequence[TissueMethod]) -> Iterator[Patch]:
     stats, taken = read_patch_stats(layout.stats), {method: set(layout.patches(method)) for method in methods}
     masks = layout.tissue_by_method(layout.tissue_masks())
-    by_any = np.logical_or.reduce([masks[method] for method in methods])
+    by_any, unmasked = np.logical_or.reduce([masks[method] for method in methods]), not layout.slide.truth.content[1]
     for corner in sorted(set[Corner]().union(*taken.values())):
         takers = frozenset(method for method in methods if corner in taken[method])
         clear, tissue = stats.clear(corner), float(by_any[cells_of(corner)].mean())
         within = max(0, clear + tissue - 1) / tissue
-        yield Patch(layout.slide.name, corner, clear, within, stats.ink(corner), stats.inky(corner), takers)
+        yield Patch(layout.slide.name, corner, clear, within, stats.ink(corner), stats.inky(corner), takers, unmasked)
+
+
+def _usable(method: TissueMethod, patches: Sequence[Patch]) -> list[Patch]:
+    return [patch for patch in patches if not patch.inky and not (method == "given" and patch.unmasked)]
 
 
 def left_out(method: TissueMethod, patches: Sequence[Patch]) -> list[Patch]:
-    return [patch for patch in patches if method not in patch.methods and not patch.inky]
+    return [patch for patch in _usable(method, patches) if method not in patch.methods]
 
 
 def audit_method(method: TissueMethod, patches: Sequence[Patch], slides: Sequence[str]) -> MethodAudit:
     own, others = [patch for patch in patches if method in patch.methods], left_out(method, patches)
-    by_slide, usable = dict.fromkeys(slides, 0), sum(not patch.inky for patch in patches)
+    by_slide, usable = dict.fromkeys(slides, 0), len(_usable(method, patches))
     for patch in own:
         by_slide[patch.slide] += 1
     return MethodAudit(
@@ -197,6 +202,8 @@ def audit(
         notes = [*cohort.notes()]
         if not listing.card.generator and (unlabelled := sum(not row.labelled for row in listing.rows)):
             notes.append(f"Slides with no label ({unlabelled}) were taken as unmarked. A run would leave them out.")
+        if "given" in methods and (bare := sum(not slide.truth.content[1] for slide in cohort.dataset.slides)):
+            notes.append(f"The method 'given' is not judged on the slides that have no tissue mask ({bare}).")
         if len(sheets) > MAX_PATCHES:
             notes.append(f"The contact sheets hold the {MAX_PATCHES:,} patches most like ink, of {len(sheets):,}.")
         audits = [audit_method(method, patches, [*cohort.layouts]) for method in methods]
@@ -216,8 +223,10 @@ def _methods(cohort: Cohort) -> list[TissueMethod]:
     usable: dict[TissueMethod, bool] = {
         "saturation": True,
         "entropy": True,
-        "given": all(slide.truth.content[1] for slide in slides),
+        "given": any(slide.truth.content[1] for slide in slides),
         "grandqc": any(slide.grandqc for slide in slides) and not cohort.listing.recipes,
+        "robust": True,
+        "brightness": True,
     }
     return [method for method, there in usable.items() if there]
 
@@ -240,5 +249,6 @@ def _disagreement(layout: Layout, methods: Sequence[TissueMethod]) -> dict[str, 
         layout.tissue_by_method(found_masks),
     )
     by_any = np.logical_or.reduce([masks[method] for method in methods])
-    maps = {method: canvas.tint(canvas.faded(), by_any & ~masks[method], ORANGE, 0.75) for method in methods}
+    shown = [method for method in methods if method != "given" or layout.slide.truth.content[1]]
+    maps = {method: canvas.tint(canvas.faded(), by_any & ~masks[method], ORANGE, 0.75) for method in shown}
     return {"": jpeg(canvas.picture)} | {str(method): jpeg(image) for method, image in maps.items()}

@@ -11,7 +11,7 @@ import numpy as np
 
 from cleanslide.artifact.cohort import Cohort, open_cohort
 from cleanslide.artifact.plan import lay_out
-from cleanslide.artifact.pools.layout import EITHER, Layout
+from cleanslide.artifact.pools.layout import RANKED, Layout
 from cleanslide.artifact.protocol import ProtocolOptions
 from cleanslide.cache.digests import seed_from
 from cleanslide.data.constants import CELL_PX
@@ -55,7 +55,7 @@ def _pixels(layout: Layout) -> int:
 
 
 def _tissue(layout: Layout) -> np.ndarray:
-    return layout.region(EITHER)[layout.slide.pixels.slide.scanned_cells]
+    return layout.region(RANKED)[layout.slide.pixels.slide.scanned_cells]
 
 
 @dataclass(frozen=True)

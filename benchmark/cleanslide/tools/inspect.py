@@ -9,7 +9,7 @@ import numpy as np
 
 from cleanslide.artifact.pools.ink_list import read_ink_list
 from cleanslide.artifact.pools.layout import covered_by, scoring_windows
-from cleanslide.artifact.protocol import ProtocolOptions
+from cleanslide.artifact.protocol import STANDARD_WINDOW_MIN_TISSUE, ProtocolOptions
 from cleanslide.builtin import built_in_names
 from cleanslide.cache.store import Cache, Draft
 from cleanslide.data.annotations.truth import Truth
@@ -19,7 +19,7 @@ from cleanslide.data.datasets.discovery import DraftList, draft_list
 from cleanslide.data.datasets.listing import CARD_FILE, LIST_FILE, read_card, read_listing
 from cleanslide.data.slides.reader import Pixels
 from cleanslide.data.slides.slide import Slide
-from cleanslide.data.tissue import colour_masks
+from cleanslide.data.tissue import Overview
 from cleanslide.errors import Problems
 from cleanslide.execution.context import run_context
 from cleanslide.execution.plan import Plan, TaskContext, complete
@@ -36,7 +36,7 @@ _PICTURE_PX = 480
 
 class Area(StrictModel):
     mm2: float
-    outside: float | None  # The share that is not in the saturation region, where sensitivity is counted.
+    outside: float | None  # The share that is not in the ranked tissue.
 
 
 class SlideMeasures(StrictModel):
@@ -47,7 +47,7 @@ class SlideMeasures(StrictModel):
     mpp_source: str
     level: int
     level_mpp: float
-    tissue_mm2: float  # By the saturation method.
+    tissue_mm2: float  # By the robust method.
     windows: int
     label: str
     classes: dict[str, Area]
@@ -80,9 +80,10 @@ class InspectSlide(OpenSlide):
 
     def _measure(self, slide: Slide, truth: Truth, unread: bool, cache: Cache, draft: Draft) -> None:
         with as_bad_input(slide.path):
-            masks = colour_masks(Pixels.of(slide, cache))
-        labels, windows = truth.labels(), scoring_windows(masks.saturated_or_dark)
-        region = covered_by(windows, slide.grid) & masks.saturated_or_dark & truth.reviewed()
+            overview = Overview(Pixels.of(slide, cache))
+        tissue = overview.on_cells(overview.robust())
+        labels, windows = truth.labels(), scoring_windows(tissue, STANDARD_WINDOW_MIN_TISSUE)
+        region = covered_by(windows, slide.grid) & tissue & truth.reviewed()
         cell_mm2 = slide.cell_mm2
         marked, scored = (
             np.bincount(cells, minlength=len(truth.classes)) for cells in (labels[labels > 0], labels[region])
@@ -102,13 +103,13 @@ class InspectSlide(OpenSlide):
             mpp_source="the list" if self.row.mpp else "the file",
             level=slide.level,
             level_mpp=slide.mpp * slide.downsamples[slide.level],
-            tissue_mm2=np.count_nonzero(masks.saturated_or_dark) * cell_mm2,
+            tissue_mm2=np.count_nonzero(tissue) * cell_mm2,
             windows=len(windows),
             label=label,
             classes=classes,
         )
         draft.facts.update(measures=measures.model_dump(), notes=[*_notes(slide, measures)])
-        canvas = Canvas(slide, masks.thumbnail, _PICTURE_PX)
+        canvas = Canvas(slide, overview.thumbnail, _PICTURE_PX)
         picture = canvas.tint(canvas.picture, ~region, BLUE, 0.22)
         (draft.path / PICTURE_FILE).write_bytes(jpeg(canvas.outlined(picture, labels, truth.classes, named=True)))
 

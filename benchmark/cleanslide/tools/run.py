@@ -24,6 +24,7 @@ def run(
     out: str | Path,
     dataset: str | Path | None = None,
     fit_on: str | Path | None = None,
+    protocol: str | None = None,
     detector: str | Path | None = None,
     pools: Sequence[str] = (),
     seeds: Sequence[int] = (),
@@ -38,7 +39,7 @@ def run(
     """
     request = RunRequest(detector, plain_params(params), seeds, pools, experiments)
     with run_context(options) as context:
-        return _run(choose_study(study, dataset, fit_on, task_of(detector)), request, RunFolder(out), context)
+        return _run(choose_study(study, dataset, fit_on, task_of(detector), protocol), request, RunFolder(out), context)
 
 
 def demo(out: str | Path = "cleanslide-demo", **options: Any) -> Report:
@@ -53,6 +54,7 @@ def dry_run(
     out: str | Path | None = None,
     dataset: str | Path | None = None,
     fit_on: str | Path | None = None,
+    protocol: str | None = None,
     detector: str | Path | None = None,
     pools: Sequence[str] = (),
     seeds: Sequence[int] = (),
@@ -61,7 +63,7 @@ def dry_run(
     **options: Any,
 ) -> Forecast:
     """Makes the checks that `run` makes first, fetches weights and builds images, but submits and scores nothing."""
-    chosen, problems = choose_study(study, dataset, fit_on, task_of(detector)), Problems()
+    chosen, problems = choose_study(study, dataset, fit_on, task_of(detector), protocol), Problems()
     with run_context(options) as context:
         planned = get_track(chosen.task).load_run()(chosen, context, dry=True)
         planned.choose_arms(RunRequest(detector, plain_params(params), seeds, pools, experiments), problems)

@@ -27,6 +27,7 @@ def score(
     name: str,
     out: str | Path,
     dataset: str | Path | None = None,
+    protocol: str | None = None,
     training_data: Sequence[str] = (),
     **options: Any,
 ) -> Report:
@@ -34,7 +35,8 @@ def score(
 
     It may instead be the folder that GrandQC or HistoQC wrote.
     """
-    chosen, folder, problems = artifact_study(choose_study(study, dataset)), RunFolder(out), Problems()
+    chosen = artifact_study(choose_study(study, dataset, protocol=protocol))
+    folder, problems = RunFolder(out), Problems()
     if not name.strip():
         problems.add("--name: is empty. Give the tool's name.")
     with problems.gather():

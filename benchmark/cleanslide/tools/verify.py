@@ -16,8 +16,10 @@ from cleanslide.execution.context import checked_options, run_context
 from cleanslide.reports.collection import VERIFIED_FILE
 from cleanslide.results.base import BaseResult, same_slides
 from cleanslide.results.files import read_result
+from cleanslide.results.metrics import matches
 from cleanslide.results.run import StudyRun
 from cleanslide.results.study import choose_study
+from cleanslide.results.table import places_for
 from cleanslide.runtime.detector import load_detector
 from cleanslide.runtime.manifest import Submission, find_submission
 from cleanslide.tracks import get_track
@@ -49,10 +51,12 @@ class Verification:
             lines.append(f"And {len(self.faults) - _SHOWN} more figures.")
         if self.rerun:
             image, theirs = self.rerun.provenance.image_digest, self.claimed.provenance.image_digest
+            largest = self.largest_difference or 0
+            places = places_for(lambda gap: gap > self.tolerance, largest, least=4)
             lines.append(
                 f"Rerun from an empty cache in image {str(image)[:12]}, "
                 f"{'its own' if image == theirs else 'which it was not made in'}. "
-                f"The largest difference is {self.largest_difference:.4f}, and {self.tolerance:g} is allowed."
+                f"The largest difference is {largest:.{places}f}, and {self.tolerance:g} is allowed."
             )
         if self:
             lines.append(f"To mark it as verified, a maintainer adds to leaderboards/{VERIFIED_FILE}: {self.listing}")
@@ -89,10 +93,10 @@ def verify(
     if chosen.task != claimed.task:
         raise BadInput(f"{result}: is for the task '{claimed.task}', and the study is for '{chosen.task}'.")
     with _own_cache(usual, file) as empty, run_context(options, empty) as context:
-        rerun = _rerun(claimed, file, submission, run_class(chosen, context))
+        rerun = _rerun(claimed, file, submission, run_class(run_class.for_result(chosen, claimed), context))
     if isinstance(rerun, str):
         return Verification(claimed, None, [rerun], None, tolerance)
-    theirs, ours = _figures(claimed), _figures(rerun)
+    theirs, ours = _figures(claimed, rerun)
     largest = max((abs(value - ours[name]) for name, value in theirs.items() if name in ours), default=0)
     faults = [
         f"{line} in the rerun." for line in (*label_gaps(claimed, rerun), *figure_gaps(claimed, rerun, tolerance))
@@ -162,25 +166,38 @@ def _submission(claimed: BaseResult, result: Path, detector: str | Path | None, 
 _SLIDE_SLACK = 4  # One slide has its own Otsu threshold, and moves more than a pooled figure does.
 
 
-def _figures(result: BaseResult) -> dict[str, float]:
-    """Returns every metric and interval, and the figures of single folds that verdicts rest on."""
-    found = {
-        f"{name}{suffix}": value
-        for name, estimate in result.metrics.by_name().items()
-        for suffix, value in (("", estimate.value), (".low", estimate.low), (".high", estimate.high))
-    }
-    return {name: value for name, value in (found | result.fold_figures()).items() if value is not None}
+def _figures(claimed: BaseResult, found: BaseResult) -> list[dict[str, float]]:
+    """Returns each side's metrics and intervals, and the figures of single folds that verdicts rest on.
+
+    Left out are intervals that were made in another way, and metrics that the claimed result has no counts for.
+    """
+    parts = ("value", "low", "high") if claimed.has_current_intervals else ("value",)
+    lacking = claimed.uncounted()
+
+    def of(result: BaseResult) -> dict[str, float]:
+        figures = {
+            f"{name}.{part}".removesuffix(".value"): getattr(estimate, part)
+            for name, estimate in result.metrics.by_name().items()
+            for part in parts
+            if not any(matches(name, pattern) for pattern in lacking)
+        }
+        return {name: value for name, value in (figures | result.fold_figures()).items() if value is not None}
+
+    return [of(claimed), of(found)]
 
 
 def _gaps(theirs: dict[str, float], ours: dict[str, float], tolerance: float) -> Iterator[str]:
     for name in theirs | ours:
         if name not in theirs or name not in ours or abs(theirs[name] - ours[name]) > tolerance:
-            was, now = (f"{side[name]:.4f}" if name in side else "undefined" for side in (theirs, ours))
+            values = [side[name] for side in (theirs, ours) if name in side]
+            places = places_for(lambda *both: max(both) - min(both) > tolerance + 1e-12, *values, least=4)
+            was, now = (f"{side[name]:.{places}f}" if name in side else "undefined" for side in (theirs, ours))
             yield f"{name} is {was} in the file, but {now}"
 
 
 def figure_gaps(claimed: BaseResult, found: BaseResult, tolerance: float) -> Iterator[str]:
-    yield from _gaps(_figures(claimed), _figures(found), tolerance)
+    theirs, ours = _figures(claimed, found)
+    yield from _gaps(theirs, ours, tolerance)
     yield from _gaps(claimed.slide_figures(), found.slide_figures(), _SLIDE_SLACK * tolerance)
 
 

@@ -77,9 +77,13 @@ class _SplitSample:
     weights: np.ndarray
     curve_weights: tuple[np.ndarray, np.ndarray]  # For the negatives and for the positives.
 
+    def _of_side(self, values: np.ndarray, clean: bool) -> Resampled:
+        return Resampled.of(values, self.slides, [slide.total * (slide.clean == clean) for slide in self.slides])
+
     def _of_both_sides(self, values: np.ndarray) -> Resampled:
-        cases = min(len({slide.case for slide in self.slides if slide.clean == side}) for side in (True, False))
-        return Resampled(values, len(self.slides), cases)  # The smaller side limits an interval.
+        """The smaller side limits an interval."""
+        sides = [self._of_side(values, clean) for clean in (True, False)]
+        return Resampled(values, len(self.slides), min(s.cases for s in sides), min(s.effective for s in sides))
 
     def auroc(self) -> Resampled:
         sides = (weights @ curves for weights, curves in zip(self.curve_weights, curves_of(self.slides), strict=True))
@@ -89,8 +93,7 @@ class _SplitSample:
         """Returns the share of patches that are classified rightly, on normal slides (True), tumour slides, or both."""
         outcomes = _outcomes(self.slides) * [[slide.clean in sides] for slide in self.slides]
         values = share(self.weights @ outcomes[:, [0, 3]].sum(axis=1), self.weights @ outcomes.sum(axis=1))
-        rests_on = [slide for slide in self.slides if slide.clean in sides]
-        return self._of_both_sides(values) if len(sides) == 2 else Resampled.of(values, rests_on)
+        return self._of_both_sides(values) if len(sides) == 2 else self._of_side(values, *sides)
 
 
 @dataclass(frozen=True)
@@ -126,7 +129,10 @@ def _on_both_splits(
 ) -> Iterator[Metric]:
     def gap(sample: PatchSample) -> Resampled:
         before, after = compute(sample.validation), compute(sample.test)
-        return Resampled(before.values - after.values, before.slides + after.slides, min(before.cases, after.cases))
+        cases, effective = min(before.cases, after.cases), min(before.effective, after.effective)
+        one, other = before.values[0], after.values[0]
+        bounds = min(-other, one - 1), max(1 - other, one)  # One more case lies in only one of the splits.
+        return Resampled(before.values - after.values, before.slides + after.slides, cases, effective, bounds)
 
     yield Metric(name, f"Test {label}", f"{meaning}, on the test slides.", lambda s: compute(s.test), True, tolerance)
     yield Metric(

@@ -16,6 +16,7 @@ from cleanslide.execution.plan import EntryTask, Plan
 from cleanslide.execution.slides import generation_plan
 from cleanslide.execution.tasks import plan_scoring
 from cleanslide.results import roc
+from cleanslide.results.base import INTERVALS
 from cleanslide.results.run import RunRequest, StudyRun, detector_record, provenance_of
 from cleanslide.results.study import ArmSpec, BaseStudy, choose_study, read_study
 from cleanslide.runtime.calls import Cost
@@ -184,6 +185,7 @@ def assemble_tumor(arm: str, experiment: int, classify: Classify, dataset: Patch
         incomplete=None,
         notes=[*dataset.notes, *advice],
         metrics=metrics,
+        intervals=INTERVALS,
         provenance=provenance_of(Cost(**classify.entry.facts["cost"]), fit.detector),
         experiment=experiment,
         training=dict(sorted(training.items())),

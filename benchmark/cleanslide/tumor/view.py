@@ -25,14 +25,18 @@ _BY_SPLIT = [each.name for each in METRICS.metrics if "." not in each.name]
 
 class TumorView(View):
     metrics = METRICS
-    columns = ("auroc", "validation.auroc", "gap.auroc", "accuracy")
-    how_ranked = (
-        "Ranked by AUC on the test slides. The gap is validation minus test. Accuracy is on the test slides, at the "
-        "threshold that was picked on validation."
-    )
-    counted = {"auroc": "the smaller side of the test", "validation.auroc": "of validation"}
+    ranked_by = "auroc"
     plots_title = "Validation against test, and ROC"
     picture_key = "Tissue is outlined in green, and tumour in black. Dots are the centres of patches, by class."
+
+    def columns(self, standings: Standings[TumorResult]) -> list[str]:
+        return [self.ranked_by, "validation.auroc", "gap.auroc", "accuracy"]
+
+    def how_ranked(self, standings: Standings[TumorResult]) -> str:
+        return (
+            "Ranked by AUC on the test slides. The gap is validation minus test. Accuracy is on the test slides, at "
+            "the threshold that was picked on validation."
+        )
 
     def part(self, result: TumorResult) -> str:
         return f"experiment {result.experiment}"

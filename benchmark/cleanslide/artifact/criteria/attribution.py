@@ -17,26 +17,29 @@ from cleanslide.artifact.criteria.base import (
     Finding,
     folds_needed,
     met_if,
+    percent,
+    shown,
 )
 from cleanslide.artifact.protocol import PRIMARY_REGION, Region
+from cleanslide.results.table import places_for
 
 
 def _pooled(arms: Sequence[ArmResults], region: Region) -> list[float]:
     return [rate for arm in arms if (rate := arm.rate(arm.clean_fp(region))) is not None]
 
 
-def _percent(share: float) -> str:
-    return f"{round(share * 100)}%"  # With no sign on a zero.
-
-
 class Ladder(BaseCriterion):
-    """From the baseline through each further arm to the candidate, a step counts when it carries enough of the drop."""
+    """Its steps lead from the baseline through each further arm to the candidate."""
 
     vias = 1, math.inf
     kind: Literal["ladder"] = "ladder"
     region: Region = PRIMARY_REGION
     min_share: float = Field(0.25, gt=0, le=1)
     step_to: str  # The pool that the step in question leads to.
+
+    @property
+    def asks(self) -> str:
+        return f"the step to the pool '{self.step_to}' carries enough of the drop in clean FP"
 
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         arms = [baseline, *via, candidate]
@@ -50,45 +53,57 @@ class Ladder(BaseCriterion):
         figures = {"rates": rates, "shares": shares, "counting": counting}
         text = (
             f"{rungs}. The steps carry {self.brief(figures)} of the drop "
-            f"(the one to {self.step_to} needs {self.min_share:.0%})."
+            f"(the one to {self.step_to} needs {100 * self.min_share:g}%)."
         )
         return met_if(self.step_to in counting), text, figures
 
     def brief(self, figures: Figures) -> str:
-        return ", ".join(map(_percent, figures["shares"].values())) if figures["shares"] else "no drop"
+        return ", ".join(percent(share, self.min_share) for share in (figures["shares"] or {}).values()) or "no drop"
 
 
 class SizeMatched(BaseCriterion):
-    """The candidate, a pool cut to the baseline's size, keeps enough of the gain of the whole pool in `via`."""
+    """The candidate's pool is cut to the baseline's size, and the arm in `via` has the whole pool."""
 
     vias = 1, 1
     kind: Literal["size-matched"] = "size-matched"
     region: Region = PRIMARY_REGION
     min_share: float = Field(0.75, gt=0)
 
+    @property
+    def asks(self) -> str:
+        return "a pool that is cut to the baseline's size keeps enough of the whole pool's gain in clean FP"
+
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         if not (rates := _pooled([baseline, *via, candidate], self.region)):
             return "undefined", NO_CLEAN_TISSUE.format(region=self.region), {}
         before, whole, cut = rates
         figures: Figures = {"baseline": before, "whole": whole, "candidate": cut, "kept": None, "bar": None}
-        text = f"Clean FP goes from {before:.4f} to {whole:.4f} with the whole pool, and to {cut:.4f} with the cut one"
+        bar = before - self.min_share * (before - whole)
+        n = places_for(lambda old, new, cut, bar: (old <= new, cut <= bar + SLACK), *rates, bar, least=4)
+        text = "Clean FP goes from {} to {} with the whole pool, and to {} with the cut one".format(
+            *(shown(rate, n) for rate in rates)
+        )
         if before <= whole:
             return "undefined", f"{text}: there is no gain to keep.", figures
-        kept, bar = (before - cut) / (before - whole), before - self.min_share * (before - whole)
-        text += f", which keeps {_percent(kept)} of the gain (needs {self.min_share:.0%}, or {bar:.4f})."
+        kept, needs = (before - cut) / (before - whole), f"{100 * self.min_share:g}%, or {bar:.{n}f}"
+        text += f", which keeps {percent(kept, self.min_share)} of the gain (needs {needs})."
         return met_if(kept >= self.min_share - SLACK), text, figures | {"kept": kept, "bar": bar}
 
     def brief(self, figures: Figures) -> str:
-        return "no gain" if figures["kept"] is None else f"{_percent(figures['kept'])} (bar {figures['bar']:.4f})"
+        if figures["kept"] is None:
+            return "no gain"
+        return f"{percent(figures['kept'], self.min_share)} (bar {figures['bar']:.4f})"
 
 
 class Graded(BaseCriterion):
-    """The candidate has fewer false positives than each arm whose pool is less clear, and more than each other one."""
-
     vias = 0, math.inf
     kind: Literal["graded"] = "graded"
     region: Region = PRIMARY_REGION
     min_fold_share: float = Field(0.75, ge=0, le=1)
+
+    @property
+    def asks(self) -> str:
+        return "clean FP is below that of each pool with less clear space, and above that of each with more"
 
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         arms = [baseline, *via, candidate]
@@ -100,7 +115,9 @@ class Graded(BaseCriterion):
         placed = {fold: _as_placed(found) for fold, found in points.items()}
         pooled, needed = placed.pop(None), folds_needed(self.min_fold_share, len(points) - 1)
         figures = {"pooled": pooled, "folds": placed, "clear_space_and_fp": points[None]}
-        pairs = (f"{arm.pool} {clear:.3f} and {fp:.4f}" for arm, (clear, fp) in zip(arms, points[None], strict=True))
+        clears, rates = zip(*points[None], strict=True)
+        m, n = places_for(_order, *clears), places_for(_order, *rates, least=4)
+        pairs = (f"{arm.pool} {clear:.{m}f} and {fp:.{n}f}" for arm, clear, fp in zip(arms, clears, rates, strict=True))
         text = (
             f"Clear space and clean FP are: {'; '.join(pairs)}. {candidate.pool} falls {'as' if pooled else 'not as'} "
             f"its clear space places it when pooled, and so in {sum(placed.values())} of {len(placed)} folds "
@@ -124,6 +141,10 @@ def clear_and_fp(arms: Sequence[ArmResults], region: Region, fold: str | None) -
     return points
 
 
+def _order(*values: float) -> list[float]:
+    return np.sign(np.subtract(values, values[-1])).tolist()
+
+
 def _as_placed(points: Sequence[tuple[float, float]]) -> bool:
     *others, (clear, fp) = points
     return all(np.sign(clear - their_clear) == np.sign(their_fp - fp) for their_clear, their_fp in others)
@@ -138,10 +159,12 @@ def _controls(arm: ArmResults) -> dict[str, float]:
 
 
 class StainShift(BaseCriterion):
-    """Enough of the clean slides lie further from the pool than any training slide does."""
-
     kind: Literal["stain-shift"] = "stain-shift"
     min_share: float = Field(0.5, gt=0, le=1)
+
+    @property
+    def asks(self) -> str:
+        return "enough of the clean slides lie further from the pool's stain than any training slide does"
 
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         stain, controls = candidate.results[0].stain, [*_controls(candidate).values()]
@@ -150,22 +173,24 @@ class StainShift(BaseCriterion):
         low, high = min(stain.training.values()), max(stain.training.values())
         share, median = sum(distance > high for distance in controls) / len(controls), float(np.median(controls))
         text = (
-            f"{share:.0%} of {len(controls)} clean slides lie beyond the training slides' stain distances of "
-            f"{low:.2f} to {high:.2f} (needs {self.min_share:.0%}). Their median is {median:.2f}."
+            f"{percent(share, self.min_share)} of {len(controls)} clean slides lie beyond the training slides' stain "
+            f"distances of {low:.2f} to {high:.2f} (needs {100 * self.min_share:g}%). Their median is {median:.2f}."
         )
         figures = {"share": share, "median": median, "training": [low, high], "slides": len(controls)}
         return met_if(share >= self.min_share - SLACK), text, figures
 
     def brief(self, figures: Figures) -> str:
-        return f"{figures['share']:.0%}"
+        return percent(figures["share"], self.min_share)
 
 
 class StainCorrelation(BaseCriterion):
-    """Over clean slides, clean FP rises with stain distance."""
-
     kind: Literal["stain-correlation"] = "stain-correlation"
     region: Region = "saturation"
     min_rho: float = Field(0.3, ge=-1, le=1)
+
+    @property
+    def asks(self) -> str:
+        return "clean FP rises with a slide's stain distance"
 
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         if not (controls := _controls(candidate)):
@@ -177,14 +202,15 @@ class StainCorrelation(BaseCriterion):
         if len(pairs) < 3 or not np.ptp(pairs, axis=0).all():
             return "undefined", "Fewer than three clean slides, or all alike, so there is no correlation.", {}
         rho = round(float(np.corrcoef([*map(_ranks, np.transpose(pairs))])[0, 1]), 10)
+        figures = {"rho": rho, "slides": len(pairs)}
         text = (
-            f"Spearman's rho of stain distance and clean FP in the {self.region} region is {rho:.2f} over "
+            f"Spearman's rho of stain distance and clean FP in the {self.region} region is {self.brief(figures)} over "
             f"{len(pairs)} clean slides (needs {self.min_rho:g})."
         )
-        return met_if(rho >= self.min_rho), text, {"rho": rho, "slides": len(pairs)}
+        return met_if(rho >= self.min_rho), text, figures
 
     def brief(self, figures: Figures) -> str:
-        return f"{figures['rho']:.2f}"
+        return f"{figures['rho']:.{places_for(lambda rho: rho >= self.min_rho, figures['rho'], least=2)}f}"
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -4,18 +4,21 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
+from statistics import fmean
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
-from cleanslide.artifact.metrics import Counts, SlideCounts, artifact_types, clean_fp_counts, sensitivity_counts
-from cleanslide.artifact.protocol import SENSITIVITY_REGION, Region
+from cleanslide.artifact.metrics import METRICS, RANKING_FP, Counts, clean_fp_counts, sensitivity_counts
+from cleanslide.artifact.protocol import MIN_TYPE_MM2, SENSITIVITY_REGION, Region
 from cleanslide.artifact.result import Result
+from cleanslide.artifact.slide_counts import SlideCounts, artifact_types, ranked_mm2
 from cleanslide.data.constants import Output
 from cleanslide.errors import BadInput
-from cleanslide.results.bootstrap import case_weights, share
+from cleanslide.results.bootstrap import RESAMPLES, Resampled, share
 from cleanslide.results.compare import check_one_arm
+from cleanslide.results.table import places_for
 from cleanslide.userfiles import StrictModel
 
 Answer = TypeVar("Answer")
@@ -70,6 +73,24 @@ class ArmResults:
     def types(self) -> list[str]:
         return artifact_types(self.slides)
 
+    def is_slight(self, name: str) -> bool:
+        """Whether there is too little of a type for the standard protocol to judge by it."""
+        return self.results[0].protocol.name == "standard" and ranked_mm2(self.slides, name) < MIN_TYPE_MM2
+
+    def resampled(self, metric: str) -> list[Resampled]:
+        """Returns a metric of each seed, in the order that a board has them."""
+        results = sorted(self.results, key=lambda result: result.seed or 0)
+        return self._once(metric, lambda: [METRICS.compute(metric, each.sample(RESAMPLES)) for each in results])
+
+    def found(self, name: str, folds: Collection[str] | None, at_ranking_fp: bool) -> float | None:
+        """Returns the sensitivity to a type, under the paper's rule or at the FP that ranks."""
+        if not at_ranking_fp:
+            return self.rate(self.sensitivity(name), folds)
+        samples = self._once("samples", lambda: [result.sample(0) for result in self.results])
+        rates = dict.fromkeys(folds or self.folds, RANKING_FP)
+        mean = self._once((name, *rates), lambda: fmean(sample.sensitivity_at(rates, [name]) for sample in samples))
+        return None if math.isnan(mean) else mean
+
     @cached_property
     def cautions(self) -> list[str]:
         return forced_folds(self.slides, self.results[0].detector.output)
@@ -119,10 +140,20 @@ class ArmResults:
         """Returns clean FP in each resample of the cases of the slides that are `used`."""
 
         def work() -> np.ndarray:
-            weights = case_weights([s for s, kept in zip(self.slides, used, strict=True) if kept], resamples, seed)
+            cases = tuple(slide.case for slide, kept in zip(self.slides, used, strict=True) if kept)
+            weights = times_drawn(cases, resamples, seed)
             return share(*(weights @ column[used] for column in self.clean_fp(region)))
 
         return self._once(("resampled", region, used.tobytes(), resamples, seed), work)
+
+
+@lru_cache(maxsize=4)
+def times_drawn(cases: tuple[str, ...], resamples: int, seed: int) -> np.ndarray:
+    """The paper's bootstrap. Given each slide's case, it returns how often each slide is drawn, one row a resample."""
+    names, case_of_slide = np.unique(cases, return_inverse=True)
+    size = len(names)
+    picks = np.random.RandomState(seed).randint(size, size=(resamples, size)) + size * np.arange(resamples)[:, None]
+    return np.bincount(picks.ravel(), minlength=resamples * size).reshape(-1, size)[:, case_of_slide].astype(float)
 
 
 def slides_of(result: Result) -> list[SlideCounts]:
@@ -135,13 +166,18 @@ def forced_folds(slides: Sequence[SlideCounts], output: Output) -> list[str]:
     if output == "mask" or not (folds := {slide.fold for slide in slides if slide.windows} - marked):
         return []
     return [
-        f"No artifact lies in fold {', '.join(sorted(folds))}. The rule flags about 30% of a fold whatever is there, "
-        "so clean FP there says little of the detector."
+        f"No artifact lies in fold {', '.join(sorted(folds))}. The paper's rule flags about 30% of a fold whatever is "
+        "there, so clean FP there says little of the detector."
     ]
 
 
 class BaseCriterion(StrictModel):
     vias: ClassVar[tuple[int, float]] = 0, 0  # The fewest and the most further arms that it takes.
+
+    @property
+    @abstractmethod
+    def asks(self) -> str:
+        """Completes the sentence "It asks that ...". Clean FP is always that of the paper's rule."""
 
     @abstractmethod
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding: ...
@@ -163,5 +199,11 @@ def folds_needed(share: float, folds: int) -> int:
     return math.ceil(share * folds - SLACK)
 
 
-def shown(value: float | None) -> str:
-    return "infinity" if value is None else f"{value:.3f}"
+def shown(value: float | None, places: int = 3) -> str:
+    return "infinity" if value is None else f"{value:.{places}f}"
+
+
+def percent(share: float, at_least: float | None = None) -> str:
+    """Shows a share as a whole percentage or, if that would put it on the wrong side of its bar, with more digits."""
+    places = 2 if at_least is None else places_for(lambda x: x >= at_least - SLACK, share, least=2)
+    return f"{round(share * 100, places - 2) + 0:.{places - 2}f}%"  # With no sign on a zero.

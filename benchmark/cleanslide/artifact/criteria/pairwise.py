@@ -20,22 +20,30 @@ from cleanslide.artifact.criteria.base import (
     ratio_of,
     shown,
 )
+from cleanslide.artifact.criteria.ranking import Ranking
 from cleanslide.artifact.protocol import PRIMARY_REGION, Region
 from cleanslide.results.bootstrap import interval, share
 from cleanslide.results.study import Tolerance
+from cleanslide.results.table import places_for
 
 ClassName = Annotated[str, StringConstraints(to_lower=True)]
 
 _UNBOUNDED = 1e100
+_UNDER_THE_RULE = "under the paper's rule"
 
 
 class Ratio(BaseCriterion):
-    """Clean FP falls to at most a share of the baseline's, and is lower in most folds."""
-
     kind: Literal["ratio"] = "ratio"
     region: Region = PRIMARY_REGION
     max_ratio: float = Field(0.8, gt=0)
     min_fold_share: float = Field(0.75, ge=0, le=1)
+
+    @property
+    def asks(self) -> str:
+        return "the paper's rule flags clearly less of the clean slides, overall and in most folds"
+
+    def _shown(self, ratio: float) -> str:
+        return shown(ratio, places_for(lambda x: x <= self.max_ratio + SLACK, ratio))
 
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         sides = [(arm, arm.clean_fp(self.region)) for arm in (baseline, candidate)]
@@ -55,21 +63,23 @@ class Ratio(BaseCriterion):
         if ratio is None:
             return "not met", f"{text}: the baseline has none to lose.", figures
         text += (
-            f", a ratio of {ratio:.3f} (needs {self.max_ratio:g} or less), "
+            f", a ratio of {self._shown(ratio)} (needs {self.max_ratio:g} or less), "
             f"and is lower in {lower} of {len(folds)} folds with a clean slide (needs {needed})."
         )
         return met_if(ratio <= self.max_ratio + SLACK and lower >= needed), text, figures
 
     def brief(self, figures: Figures) -> str:
-        ratio = "no ratio" if figures["ratio"] is None else shown(figures["ratio"])
+        ratio = "no ratio" if figures["ratio"] is None else self._shown(figures["ratio"])
         return f"{ratio}, {figures['folds_lower']}/{len(figures['folds'])}"
 
 
 class NotHigher(BaseCriterion):
-    """Pooled clean FP is no higher than the baseline's."""
-
     kind: Literal["not-higher"] = "not-higher"
     region: Region = "saturation"
+
+    @property
+    def asks(self) -> str:
+        return "the paper's rule flags no more of the clean slides"
 
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         before, after = (arm.rate(arm.clean_fp(self.region)) for arm in (baseline, candidate))
@@ -80,22 +90,26 @@ class NotHigher(BaseCriterion):
         return met_if(after <= before + SLACK), text, figures
 
     def brief(self, figures: Figures) -> str:
-        return f"{figures['baseline']:.4f} to {figures['candidate']:.4f}"
+        rates = figures["baseline"], figures["candidate"]
+        places = places_for(lambda before, after: after <= before + SLACK, *rates, least=4)
+        return " to ".join(shown(rate, places) for rate in rates)
 
 
 class Sensitivity(BaseCriterion):
-    """No artifact type is found less often by more than its tolerance. Flagging nothing has perfect clean FP.
-
-    Further arms are held to the same, and each type's worst fall is reported.
-    """
+    """Further arms are held to the same, and each type's worst fall is reported."""
 
     vias = 0, math.inf
     kind: Literal["sensitivity"] = "sensitivity"
     tolerances: dict[ClassName, Tolerance] = {"focus": 0.03, "pen": 0.05, "bubble": 0.05}
     others: Tolerance = 0.05
-    unguarded: list[ClassName] = ["fold"]
+    unguarded: list[ClassName] = []
     folds: dict[ClassName, list[str]] | None = None  # For a type, the only folds that count.
     each_seed: bool | None = None  # Whether each seed is judged separately, rather than their mean.
+    at_5pct_fp: bool | None = None  # Whether sensitivity is taken there, rather than under the paper's rule.
+
+    @property
+    def asks(self) -> str:
+        return f"no artifact type is found much less often {'at 5% FP' if self.at_5pct_fp else _UNDER_THE_RULE}"
 
     def _pairs(self, baseline: ArmResults, arms: Sequence[ArmResults]) -> Iterator[tuple[ArmResults, ArmResults]]:
         for arm in arms:
@@ -108,7 +122,7 @@ class Sensitivity(BaseCriterion):
         parts, met, pairs = [], True, [*self._pairs(baseline, [*via, candidate])]
         for name in baseline.types:
             folds = (self.folds or {}).get(name)
-            rates = [([arm.rate(arm.sensitivity(name), folds) for arm in pair], pair[1].name) for pair in pairs]
+            rates = [([arm.found(name, folds, bool(self.at_5pct_fp)) for arm in two], two[1].name) for two in pairs]
             defined = [(old, new, arm) for (old, new), arm in rates if old is not None and new is not None]
             if folds and (not defined or set(folds) - set(baseline.folds)):
                 known = ", ".join(baseline.folds)
@@ -121,15 +135,17 @@ class Sensitivity(BaseCriterion):
                 continue
             before, after, worst = min(defined, key=lambda each: each[1] - each[0])
             tolerance = self.tolerances.get(name, None if name in self.unguarded else self.others)
+            tolerance = None if (slight := baseline.is_slight(name)) else tolerance
             figures[name] = {"baseline": before, "candidate": after, "change": after - before, "tolerance": tolerance}
             if tolerance is None:
-                bar = "not guarded"
+                bar = "too little to judge" if slight else "not guarded"
             elif before - after <= tolerance + SLACK:
                 bar = f"may fall {tolerance:g}" + ("; it had no more to lose" if before <= tolerance else "")
             else:
                 bar, met = f"falls more than {tolerance:g}", False
             where = (f" in {', '.join(folds)}" if folds else "") + (f", at worst in {worst}," if via else "")
-            parts.append(f"{name}{where} {before:.3f} to {after:.3f} ({bar})")
+            places = _places_of_fall(tolerance, before, after)
+            parts.append(f"{name}{where} {before:.{places}f} to {after:.{places}f} ({bar})")
         if absent := [name for name in self.tolerances if name not in figures]:
             parts.append(f"no cells of {', '.join(absent)}")
         if all(figure["tolerance"] is None for figure in figures.values()):
@@ -141,14 +157,18 @@ class Sensitivity(BaseCriterion):
         return met_if(met), f"Sensitivity: {'; '.join(parts)}.", figures
 
     def brief(self, figures: Figures) -> str:
+        guarded = {name: each for name, each in figures.items() if each["tolerance"] is not None}
         return ", ".join(
-            f"{name} {each['change']:+.3f}" for name, each in figures.items() if each["tolerance"] is not None
+            f"{name} {each['change']:+.{_places_of_fall(each['tolerance'], 0, each['change'])}f}"
+            for name, each in guarded.items()
         )
 
 
-class Bootstrap(BaseCriterion):
-    """The ratio of clean FP is small enough, and its paired interval over cases lies below 1."""
+def _places_of_fall(tolerance: float | None, before: float, after: float) -> int:
+    return 3 if tolerance is None else places_for(lambda old, new: old - new <= tolerance + SLACK, before, after)
 
+
+class Bootstrap(BaseCriterion):
     kind: Literal["bootstrap"] = "bootstrap"
     region: Region = PRIMARY_REGION
     max_ratio: float = Field(0.8, gt=0)
@@ -156,9 +176,20 @@ class Bootstrap(BaseCriterion):
     resamples: int = Field(20_000, ge=100, le=200_000)
     seed: int = Field(0, ge=0, lt=2**32)
 
+    @property
+    def asks(self) -> str:
+        return "the fall in clean FP under the paper's rule holds when the clean cases are resampled"
+
+    def _shown(self, figures: Figures) -> list[str]:
+        values = [figures[name] for name in ("ratio", "low", "high")]
+        places = places_for(
+            lambda ratio, low, high: (ratio <= self.max_ratio + SLACK, low > 1, high < 1),
+            *(math.inf if value is None else value for value in values),
+        )
+        return [shown(value, places) for value in values]
+
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         sides = [arm.clean_fp(self.region) for arm in (baseline, candidate)]
-        # The other stratum, of cases with no clean slide, adds nothing to either count.
         used = sides[0][1] > 0
         cases = baseline.clean_cases(self.region)
         ratio = ratio_of(*map(baseline.rate, sides))
@@ -176,11 +207,10 @@ class Bootstrap(BaseCriterion):
         ratios = np.where(before > 0, share(after, before), np.where(after > 0, _UNBOUNDED, 1))
         low, high = interval(ratios, self.level) or (0, _UNBOUNDED)
         figures |= {name: value if value < _UNBOUNDED**0.5 else None for name, value in (("low", low), ("high", high))}
+        middle, lower, upper = self._shown(figures)
         text = (
-            f"The ratio of {shown(ratio)} has a {self.level * 100:g}% interval of "
-            f"{shown(figures['low'])} to {shown(figures['high'])} "
-            f"over {cases} clean cases "
-            f"(needs {self.max_ratio:g} or less, and an upper end under 1)."
+            f"The ratio of {middle} has a {self.level * 100:g}% interval of {lower} to {upper} "
+            f"over {cases} clean cases (needs {self.max_ratio:g} or less, and an upper end under 1)."
         )
         if ratio is not None and ratio <= self.max_ratio + SLACK and high < 1:
             return "met", text, figures
@@ -189,14 +219,31 @@ class Bootstrap(BaseCriterion):
     def brief(self, figures: Figures) -> str:
         if figures["low"] is None:
             return "no interval"
-        return f"{shown(figures['ratio'])} ({shown(figures['low'])} to {shown(figures['high'])})"
+        return "{} ({} to {})".format(*self._shown(figures))
 
 
 Criterion = Annotated[
-    Ratio | NotHigher | Sensitivity | Bootstrap | Ladder | SizeMatched | Graded | StainShift | StainCorrelation,
+    Ranking
+    | Ratio
+    | NotHigher
+    | Sensitivity
+    | Bootstrap
+    | Ladder
+    | SizeMatched
+    | Graded
+    | StainShift
+    | StainCorrelation,
     Field(discriminator="kind"),
 ]
 
 
-def default_criteria() -> dict[str, Criterion]:
-    return {"ratio": Ratio(), "sensitivity": Sensitivity(), "bootstrap": Bootstrap()}
+RANKING_CRITERIA: dict[str, Criterion] = {"ranking": Ranking(), "each-type": Sensitivity(at_5pct_fp=True)}
+PAPER_CRITERIA: dict[str, Criterion] = {"ratio": Ratio(), "sensitivity": Sensitivity(), "bootstrap": Bootstrap()}
+
+
+def default_criteria(baseline: ArmResults, candidate: ArmResults) -> dict[str, Criterion]:
+    """The paper's criteria serve under its protocol, and where no artifact is annotated."""
+    if baseline.results[0].protocol.name == "paper" or not baseline.types:
+        return PAPER_CRITERIA
+    alike = baseline.results[0].detector.output == candidate.results[0].detector.output
+    return RANKING_CRITERIA if alike else {"ranking": Ranking()}

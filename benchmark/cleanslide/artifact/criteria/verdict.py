@@ -1,20 +1,21 @@
 """Judges a candidate against a baseline, by a study's criteria and by our stricter rule."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from cleanslide.artifact.criteria.base import ArmResults, Outcome, ratio_of
 from cleanslide.artifact.criteria.pairwise import Bootstrap, Criterion, Ratio, Sensitivity
+from cleanslide.artifact.criteria.ranking import Ranking, RankingDifference, ranking_difference
 from cleanslide.artifact.protocol import PRIMARY_REGION, Region
 from cleanslide.cache.digests import digest
 from cleanslide.errors import BadInput
 from cleanslide.results.base import DatasetRecord
-from cleanslide.results.bootstrap import FEW_CASES
 from cleanslide.results.compare import Conclusion
 from cleanslide.results.study import StudyRecord
+from cleanslide.results.table import places_for
 from cleanslide.userfiles import StrictModel
 
 Overall = Literal["confirmed", "not confirmed", "contradicted", "inconclusive"]
@@ -57,6 +58,7 @@ def seed_spread(baseline: ArmResults, candidate: ArmResults, region: Region) -> 
 
 
 _SIGNIFICANCE = 0.05
+_FEW_CASES = 20  # With fewer, the paper's criteria are often met by chance.
 MIN_CASES = 5  # With fewer, even a fall in every one has a chance above 5%.
 MAX_MARGIN = 0.8
 MIN_SEED_SD = 0.2  # Of the logarithm of clean FP. The paper's two pairs of seeds give 0.15.
@@ -93,15 +95,17 @@ def strict_verdict(
     below, above = int(np.count_nonzero(new < margin * old)), int(np.count_nonzero(new > margin * old))
     p = sum(math.comb(below + above, count) for count in range(below, below + above + 1)) / 2 ** (below + above)
     before, after = (arm.rate(arm.clean_fp(region)) or 0 for arm in (baseline, candidate))
+    bar = f"{margin:.{places_for(lambda margin: after < margin * before, margin, least=2)}f}"
+    chance = "< 0.001" if p < 0.001 else f"= {p:.{places_for(lambda p: p > _SIGNIFICANCE, p)}f}"
     lacking = [
-        *([f"the pooled ratio is not under {margin:.2f}"] if not after < margin * before else []),
+        *([f"the pooled ratio is not under {bar}"] if not after < margin * before else []),
         *(["too few of the cases agree"] if p > _SIGNIFICANCE else []),
         *([] if guard == "met" else ["sensitivity is not shown to be kept"]),
     ]
     outcome: Literal["confirmed", "not confirmed", "too few cases"] = "not confirmed" if lacking else "confirmed"
     text = (
-        f"{outcome}{' (' + '; '.join(lacking) + ')' if lacking else ''}. Clean FP is under {margin:.2f} times the "
-        f"baseline's in {below} of {cases} clean cases, and over it in {above} (sign test, p = {p:.2g})."
+        f"{outcome}{' (' + '; '.join(lacking) + ')' if lacking else ''}. Clean FP is under {bar} times the "
+        f"baseline's in {below} of {cases} clean cases, and over it in {above} (sign test, p {chance})."
     )
     if cases < MIN_CASES:
         outcome, text = "too few cases", f"too few clean cases to tell (n = {cases}, and it takes {MIN_CASES})."
@@ -133,6 +137,7 @@ class Verdict(Conclusion):
     candidate: VerdictArm
     via: list[VerdictArm] = []
     seeds: list[int] | None = None  # Set if the criteria use only some of the seeds.
+    ranking: RankingDifference | None = None
     criteria: list[CriterionResult]
     strict: StrictVerdict | None = None  # For criteria that ask for a fall in clean FP.
     seed_floor: SeedSpread
@@ -147,15 +152,31 @@ class Verdict(Conclusion):
         return {"confirmed": "met", "not confirmed": "not met"}.get(self.outcome, self.outcome)
 
     def lines(self) -> list[str]:
-        findings = [f"{tested.name}, {tested.outcome}: {tested.text}" for tested in self.criteria]
+        findings = [
+            f"{each.name}, {each.outcome}: It asks that {each.criterion.asks}. {each.text}" for each in self.criteria
+        ]
         source = f"study {self.study.name}, {self.study.digest[:12]}" if self.study else "the defaults"
         return [
+            *([self.ranking.summary] if self.ranking else []),
             *findings,
             *([self.strict.text] if self.strict else []),
-            self.seed_floor.text,
+            *([self.seed_floor.text] if self.is_about_clean_fp else []),
             *self.cautions,
             f"Criteria: {source}.",
         ]
+
+    @property
+    def is_about_clean_fp(self) -> bool:
+        return _regions(each.criterion for each in self.criteria) != []
+
+    def in_full(self) -> list[str]:
+        first, *others = self.lines()
+        return [first, self.summary, *others] if self.ranking else super().in_full()
+
+
+def _regions(criteria: Iterable[Criterion]) -> list[Region]:
+    """Returns the regions in which the criteria look at clean FP."""
+    return [each.region for each in criteria if hasattr(each, "region")]
 
 
 def judge(
@@ -180,11 +201,13 @@ def judge(
         outcome, text, figures = criterion.test(old, new, between)
         tests.append(CriterionResult(name=name, criterion=criterion, outcome=outcome, text=text, figures=figures))
     overall, reason = _overall(tests)
-    region = next((c.region for c in criteria.values() if hasattr(c, "region")), PRIMARY_REGION)
-    cases = old.clean_cases(region)
-    few = f"With so few clean cases (n = {cases}), intervals are too narrow and chance can confirm a difference."
-    floor = seed_spread(every[0], every[-1], region)
-    if overall == "confirmed" and floor.within:
+    region, *_ = (regions := _regions(criteria.values())) or [PRIMARY_REGION]
+    floor, cautions = seed_spread(every[0], every[-1], region), [*cautions]
+    if regions and 0 < (cases := old.clean_cases(region)) < _FEW_CASES:
+        cautions.append(f"With so few clean cases (n = {cases}), chance can meet the paper's criteria.")
+    if not regions and any(len(arm.seeds) == 1 and arm.seeds != [None] for arm in (old, new)):
+        cautions.append("An arm has only one seed, so the spread between its seeds is unknown.")
+    if overall == "confirmed" and regions and floor.within:
         reason += ", but the arms differ by no more than seeds do"
     sides = [
         VerdictArm(arm=arm.name, detector_digest=arm.results[0].detector.digest, seeds=arm.seeds)
@@ -197,14 +220,11 @@ def judge(
         candidate=sides[1],
         via=sides[2:],
         seeds=[*seeds] if seeds else None,
+        ranking=ranking_difference(old, new),
         criteria=tests,
         strict=_strict(old, new, tests, guards, [baseline, candidate]),
         seed_floor=floor,
-        cautions=[
-            *cautions,
-            *([few] if 0 < cases < FEW_CASES else []),
-            *old.cautions,
-        ],
+        cautions=[*cautions, *(old.cautions if regions else [])],
         dataset=first.dataset,
         protocol_digest=first.protocol.digest,
         criteria_digest=digest({name: criterion.model_dump(exclude_none=True) for name, criterion in criteria.items()}),
@@ -246,8 +266,9 @@ def _overall(tests: list[CriterionResult]) -> tuple[Overall, str]:
     def those(*outcomes: Outcome) -> str:
         return ", ".join(tested.name for tested in tests if tested.outcome in outcomes)
 
-    if those("contradicted"):
-        return "contradicted", "has more false positives on clean slides"
+    if against := [tested.criterion for tested in tests if tested.outcome == "contradicted"]:
+        by_rule = "has more false positives on clean slides under the paper's rule"
+        return "contradicted", "ranks lower" if any(isinstance(each, Ranking) for each in against) else by_rule
     if failed := those("not met"):
         return "not confirmed", f"does not meet: {failed}"
     if open_ := those("inconclusive", "undefined"):

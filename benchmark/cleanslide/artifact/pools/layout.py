@@ -6,14 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from cleanslide.artifact.protocol import PATCH_MIN_TISSUE, POOL_STRIDE_PX, WINDOW_MIN_TISSUE
+from cleanslide.artifact.protocol import (
+    PATCH_MIN_TISSUE,
+    POOL_STRIDE_PX,
+    STANDARD_WINDOW_MIN_TISSUE,
+    WINDOW_MIN_TISSUE,
+    ProtocolName,
+)
 from cleanslide.cache.store import Cache, Draft, Entry
 from cleanslide.data.constants import CELL_PX, TISSUE_METHODS, WINDOW_CELLS, WINDOW_PX, TissueMethod
 from cleanslide.data.datasets.dataset import LabelledSlide
 from cleanslide.data.slides.reader import Corner
 from cleanslide.data.tissue import TissueMasks, find_tissue
 
-EITHER = "either"  # The tissue that either method finds. The metrics that need no threshold rule are taken here.
+RANKED = "ranked"  # The region of the metrics that need no threshold rule.
+CLEAR = "clear"  # Clear-space tissue, such as fat.
 
 
 def cells_of(corner: Corner) -> tuple[slice, slice]:
@@ -26,7 +33,7 @@ def _share(mask: np.ndarray, corner: Corner) -> float:
     return np.count_nonzero(mask[cells_of(corner)]) / WINDOW_CELLS**2
 
 
-def scoring_windows(tissue: np.ndarray) -> list[Corner]:
+def scoring_windows(tissue: np.ndarray, min_tissue: float = WINDOW_MIN_TISSUE) -> list[Corner]:
     """Windows lie side by side, with one more row and column at the edge. A very small slide gets one."""
 
     def starts(cells: int) -> list[int]:
@@ -34,7 +41,7 @@ def scoring_windows(tissue: np.ndarray) -> list[Corner]:
         return [*range(0, last, WINDOW_PX), last]
 
     rows, columns = map(starts, tissue.shape)
-    return [(x, y) for y in rows for x in columns if _share(tissue, (x, y)) >= WINDOW_MIN_TISSUE]
+    return [(x, y) for y in rows for x in columns if _share(tissue, (x, y)) >= min_tissue]
 
 
 def covered_by(windows: list[Corner], grid: tuple[int, int]) -> np.ndarray:
@@ -79,14 +86,15 @@ class Layout:
     entry: Entry
     stats: Entry
     stain: Entry
+    protocol: ProtocolName
 
     @classmethod
-    def of(cls, slide: LabelledSlide, cache: Cache) -> "Layout":
+    def of(cls, slide: LabelledSlide, cache: Cache, protocol: ProtocolName = "standard") -> "Layout":
         masks = cache.entry("tissue", TISSUE_METHODS, slide.pixels.key)
-        entry = cache.entry(
-            "layout", TISSUE_METHODS, masks.key, slide.truth.entry.key, slide.grandqc and slide.grandqc.entry.key
-        )
-        return cls(slide, masks, entry, cache.entry("patches", entry.key), cache.entry("patches", "stain", entry.key))
+        labels = slide.truth.entry.key, slide.grandqc and slide.grandqc.entry.key
+        entry = cache.entry("layout", TISSUE_METHODS, protocol, masks.key, *labels)
+        stats, stain = cache.entry("patches", entry.key), cache.entry("patches", "stain", entry.key)
+        return cls(slide, masks, entry, stats, stain, protocol)
 
     def tissue_masks(self) -> TissueMasks:
         return TissueMasks.load(self.masks.ensure(lambda draft: find_tissue(self.slide.pixels).save(draft.path)).path)
@@ -113,14 +121,19 @@ class Layout:
     def make(self, draft: Draft) -> None:
         found, truth = self.tissue_masks(), self.slide.truth
         masks, marked = self.tissue_by_method(found), truth.touched()
-        windows = draft.facts["windows"] = scoring_windows(found.saturated_or_dark)
+        if self.protocol == "paper":
+            windows, ranked = scoring_windows(found.saturated_or_dark), found.entropy | found.saturated_or_dark
+        else:
+            windows, ranked = scoring_windows(found.robust, STANDARD_WINDOW_MIN_TISSUE), found.robust
+        draft.facts["windows"] = windows
         for method, tissue in masks.items():
             draft.facts[method] = pool_patches(tissue, marked)
         covered = covered_by(windows, marked.shape) & truth.reviewed()
         np.savez_compressed(
             draft.path / "regions.npz",
-            entropy=covered & found.entropy & ~found.teal,
-            saturation=covered & found.saturated_or_dark,
+            entropy=covered & ranked & found.entropy & ~found.teal,
+            saturation=covered & ranked & found.saturated_or_dark,
             annotator=covered & masks["given"],
-            either=covered & (found.entropy | found.saturated_or_dark),
+            ranked=covered & ranked,
+            clear=covered & found.clear,
         )

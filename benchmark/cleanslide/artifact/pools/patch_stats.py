@@ -11,7 +11,7 @@ from cleanslide.artifact.protocol import POOL_STRIDE_PX
 from cleanslide.cache.store import Draft, Entry
 from cleanslide.data.constants import TISSUE_METHODS
 from cleanslide.data.slides.reader import Corner
-from cleanslide.data.tissue import clear_share, marker_ink
+from cleanslide.data.tissue import clear_pixels, marker_ink
 
 MAX_INK_SHARE = 0.01  # By the colour rule, a patch with more is left out.
 
@@ -23,12 +23,13 @@ def reduced(pixels: np.ndarray) -> np.ndarray:
 def measure_patches(layout: Layout, draft: Draft) -> None:
     """Patches overlap, so each quarter of a patch is read once."""
     quarters = distinct_tiles([patch for method in TISSUE_METHODS for patch in layout.patches(method)], POOL_STRIDE_PX)
-    rows = []
+    rows, glass = [], None if layout.protocol == "paper" else layout.tissue_masks().glass
     with (draft.path / "pictures").open("wb") as pictures:
         for corner in sorted(quarters, key=lambda corner: corner[::-1]):
             blocks = reduced(layout.slide.pixels.square(corner, POOL_STRIDE_PX))
             picture = cv2.imencode(".jpg", blocks[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
-            rows.append((*corner, clear_share(blocks), marker_ink(blocks).mean(), pictures.tell(), len(picture)))
+            clear, ink = clear_pixels(blocks, glass).mean(), marker_ink(blocks).mean()
+            rows.append((*corner, clear, ink, pictures.tell(), len(picture)))
             pictures.write(picture)
     np.save(draft.path / "quarters.npy", np.array(rows, float).reshape(-1, 6))
 

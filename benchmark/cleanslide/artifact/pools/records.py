@@ -36,7 +36,8 @@ def measure_stain(layout: Layout, draft: Draft) -> None:
     scanned = np.zeros(slide.grid, bool)
     scanned[slide.scanned_cells] = True
     cells[~scanned] = 255
-    draft.facts["slide"] = mean_stain(cells[truth.tissue() if truth.content[1] else layout.tissue_masks().entropy])
+    found = layout.tissue_masks().by_method()["entropy" if layout.protocol == "paper" else "robust"]
+    draft.facts["slide"] = mean_stain(cells[truth.tissue() if truth.content[1] else found])
     patches = sorted({patch for method in TISSUE_METHODS for patch in layout.patches(method)})
     draft.facts["patches"] = {str(patch): mean_stain(cells[cells_of(patch)]) for patch in patches}
 

@@ -12,6 +12,7 @@ import shapely
 from shapely.geometry import shape as geojson_shape
 from shapely.geometry.base import BaseGeometry
 
+from cleanslide.data.annotations.names import kind_of, type_named
 from cleanslide.data.constants import IGNORE, OTHER, UNANNOTATED
 from cleanslide.data.datasets.card import AIRAQC_COLOURS, MAX_CLASSES, Card
 from cleanslide.data.slides.slide import Slide
@@ -126,22 +127,23 @@ def read_outlines(path: Path, slide: Slide, card: Card, sole: str = "artifact") 
     known = _known_names(card)
     kept: list[Shape] = []
     holes: list[Shape] = []
-    skipped = Counter[str]()
+    skipped, of_tissue = Counter[str](), False
     for shape in _placed(path, slide, card):
         # The innermost group that means something decides, but a shape is skipped only for its own.
         own = shape.groups[0].split(": ")[-1] if shape.groups else _UNCLASSIFIED
         group = next((name for name in shape.groups if name in known or name in card.shapes.exclusions), None)
         if not shape.drawn:
             skipped["detected"] += 1
-        elif own in card.shapes.skip and own not in known:
+        elif own not in known and (own in card.shapes.skip or (not group and _kind(shape, card) == "tissue")):
             skipped[f"in '{own}'"] += 1
+            of_tissue |= own not in card.shapes.skip
         elif shape.area.is_empty:
             skipped["with no area"] += 1
         elif group and group not in known:
             holes.append(replace(shape, groups=shape.groups[shape.groups.index(group) :]))
         else:
             kept.append(shape)
-    if not kept and (holes or skipped["with no area"] or skipped["detected"]):
+    if not kept and not of_tissue and (holes or skipped["with no area"] or skipped["detected"]):
         raise BadInput(
             f"{path}: has only dots, lines, exclusions or detected objects, which mark no area. "
             f"Outline each {sole}, or write 'clean' in its place."
@@ -180,13 +182,25 @@ def _known_names(card: Card) -> dict[str, str]:
     return {IGNORE: IGNORE} | {name.lower(): name.lower() for name in card.classes} | named
 
 
+def _kind(shape: Shape, card: Card) -> str | None:
+    """Says what a shape marks, if none of its groups is a known class."""
+    if card.classes or not shape.groups:
+        return None
+    return "artifact" if card.takes_any_name else kind_of(shape.groups)
+
+
 def _classes(
     path: Path, shapes: Sequence[Shape], known: dict[str, str], card: Card, sole: str
 ) -> tuple[list[str], list[str]]:
     def claimed(shape: Shape) -> str | None:
         return next((known[name] for name in shape.groups or (shape.title, _UNCLASSIFIED) if name in known), None)
 
-    found = [claimed(shape) or (shape.groups[0] if shape.groups and not card.classes else None) for shape in shapes]
+    def own_type(shape: Shape) -> str | None:
+        if _kind(shape, card) != "artifact":
+            return None
+        return shape.groups[0] if card.takes_any_name else type_named(shape.groups[0])
+
+    found = [claimed(shape) or own_type(shape) for shape in shapes]
     unclassified = [shape.area for shape, name in zip(shapes, found, strict=True) if not (name or shape.groups)]
     classified = shapely.STRtree([shape.area for shape, name in zip(shapes, found, strict=True) if name])
     if unclassified and classified.query(unclassified, "contains").size:

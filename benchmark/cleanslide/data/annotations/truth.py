@@ -74,7 +74,9 @@ def read_truth(slide: Slide, annotation: Path | None, tissue: Path | None, card:
     digests = annotated.digest if annotated else None, outlined.digest if outlined else None
     formats = [path and path.suffix.lower() for path in (annotation, tissue)]
     geometry = slide.levels[0], slide.size_px, slide.bounds
-    entry = cache.entry("truth", digests, formats, card.annotation_settings(), geometry).ensure(make)
+    entry = cache.entry("truth", digests, formats, card.annotation_settings(), card.takes_any_name, geometry).ensure(
+        make
+    )
     facts = entry.facts
     clean = facts["annotated_share"] <= card.clean_share
     return Truth(entry, digests, tuple(facts["classes"]), clean, tuple(facts["remarks"]))

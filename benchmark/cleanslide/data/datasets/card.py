@@ -102,6 +102,17 @@ class Card(StrictModel):
     folders: Folders | None = None
     downloads: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], Download] = {}
     generator: Generator | None = None
+    _any_name: bool = False
+
+    @property
+    def takes_any_name(self) -> bool:
+        """Whether, with no `classes`, every name of a shape is a class. Otherwise only artifacts' names are."""
+        return self._any_name
+
+    def with_any_name(self) -> Self:
+        card = self.model_copy()
+        card._any_name = True
+        return card
 
     def annotation_settings(self, **options: Any) -> dict[str, Any]:
         """Returns the settings that decide how an annotation is read."""

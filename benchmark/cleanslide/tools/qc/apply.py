@@ -43,7 +43,7 @@ from cleanslide.userfiles import StrictModel, as_bad_input, expand_home, read_te
 
 PAGE = "index.html"
 _SLIDES_PER_START = 8
-_MUCH_UNSCORED = 0.2
+_MUCH_UNSCORED, _MOSTLY_FLAGGED = 0.2, 0.5
 _BATCH_FILE = ".applied.json"  # Says which model and slides the folder's results are of.
 
 
@@ -274,12 +274,15 @@ def _quality(name: str, path: Path, outcome: FlagSlide | str, model: FittedModel
     tissue, unscored, flagged = outcome.entry.facts["mm2"]
     cautions = [] if tissue or unscored else ["No tissue was found, so nothing was scored."]
     if unscored > _MUCH_UNSCORED * (tissue + unscored):
-        cautions.append(f"{unscored / (tissue + unscored):.0%} of its tissue is too pale or too small to be scored.")
+        cautions.append(f"{unscored / (tissue + unscored):.0%} of its tissue is in pieces too small to be scored.")
     if not tissue:
         return SlideQuality(name, path, tissue, unscored, flagged, caution=cautions[0])
     seen, (mean, clear) = model.record.seen, TissueMasks.read_appearance(outcome.map.layout.masks) or (None, None)
     distance = seen.stain.distance(mean) if seen.stain and mean else None
-    if reasons := seen.outside(distance, clear):
+    reasons = seen.outside(distance, clear)
+    if flagged > _MOSTLY_FLAGGED * tissue:
+        reasons.insert(0, f"{flagged / tissue:.0%} of it is flagged, which is right only if it is damaged all over")
+    if reasons:
         cautions.append(f"It is unlike the model's training slides, so its flags may mislead: {'; '.join(reasons)}.")
     return SlideQuality(name, path, tissue, unscored, flagged, flagged / tissue, distance, clear, " ".join(cautions))
 

@@ -1,41 +1,36 @@
-"""`fit` fits a detector on a data set's whole pool, freezes its threshold, and writes both to a folder."""
+"""`fit` fits a detector on a data set, freezes its threshold, and writes both to a folder."""
 
 import shutil
-import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
+from typing import Any
 
 from cleanslide.artifact import protocol
 from cleanslide.artifact.cohort import Cohort
-from cleanslide.artifact.counts import SlideMap, SortedValues
-from cleanslide.artifact.maps.threshold import unit_of
+from cleanslide.artifact.counts import FoldEvaluation
 from cleanslide.artifact.plan import ArtifactTrial, MeasureStain, lay_out
-from cleanslide.artifact.pools.layout import EITHER
 from cleanslide.artifact.pools.pool import Pool, build_pool
 from cleanslide.artifact.pools.records import StainReference, pool_notes, pool_record
-from cleanslide.artifact.protocol import DEFAULT_POOL, PERCENTILES
+from cleanslide.artifact.protocol import DEFAULT_POOL, ProtocolOptions
 from cleanslide.artifact.run import ArtifactRun
 from cleanslide.artifact.study import artifact_study
-from cleanslide.cache.store import Cache, Draft
-from cleanslide.data.constants import IGNORE, OTHER, UNANNOTATED, Output
+from cleanslide.data.datasets.listing import Listing
+from cleanslide.data.datasets.splits import with_tcga_cases
 from cleanslide.data.tissue import TissueMasks
 from cleanslide.errors import BadInput, Problems
 from cleanslide.execution.arms import plain_params
 from cleanslide.execution.context import RunContext, run_context
-from cleanslide.execution.plan import EntryTask, Plan, TaskContext, complete
+from cleanslide.execution.plan import Plan, complete
 from cleanslide.execution.tasks import FitModel, plan_encoding
 from cleanslide.outputs import OutputFolder, check_writable
-from cleanslide.results.bootstrap import FEW_CASES, RESAMPLES, Estimate, Resampled, sample_weights, share
 from cleanslide.results.run import RunRequest, detector_record, provenance_of
 from cleanslide.results.study import DEFAULT_SEED, choose_study
 from cleanslide.runtime.calls import Cost
 from cleanslide.runtime.detector import Detector
 from cleanslide.runtime.fitting import Fit
+from cleanslide.tools.qc.calibration import Calibrate
 from cleanslide.tools.qc.model import (
     CODE,
     FITTED,
@@ -43,84 +38,24 @@ from cleanslide.tools.qc.model import (
     WEIGHTS,
     ExpectedRates,
     FittedModel,
-    FrozenRule,
     ModelRecord,
     TrainingRange,
-    flags_of,
     saved_files,
 )
 from cleanslide.userfiles import as_bad_input
 
 
-@dataclass(frozen=True)
-class _Counts:
-    name: str
-    case: str
-    clean: bool
-    classes: dict[str, tuple[int, int]]  # Flagged cells, and all cells.
+class _FitRun(ArtifactRun):
+    """Each fold gets two cases if there are enough, so that each case can be judged by another's threshold."""
 
-
-@dataclass(frozen=True)
-class Calibrate(EntryTask):
-    stage = "Freezing the threshold"
-    maps: tuple[SlideMap, ...]
-    fp: float
-    output: Output
-
-    @classmethod
-    def of(cls, maps: Sequence[SlideMap], fp: float, output: Output, cache: Cache) -> Self:
-        return cls(
-            cache.entry("counts", "calibration", [each.key for each in maps], fp, output), tuple(maps), fp, output
-        )
-
-    @property
-    def memory_mb(self) -> float:
-        return max(each.memory_mb for each in self.maps)
-
-    def make(self, draft: Draft, context: TaskContext) -> None:
-        with tempfile.TemporaryDirectory(dir=draft.path) as spill:
-            rule = self._rule(Path(spill)) if self.output == "scores" else None
-        counts = [_counted(each, rule) for each in self.maps]
-        draft.facts.update(rule=rule and rule.model_dump(), expected=_expectation(counts).model_dump())
-
-    def _rule(self, spill: Path) -> FrozenRule:
-        raw, negatives = SortedValues(spill), SortedValues(spill)
-        for each in self.maps:
-            scores, cells = each.scored(EITHER)
-            raw.add(scores[cells])
-        low, high = raw.percentiles(PERCENTILES)
-        rule = FrozenRule(fill=low, unit=unit_of(low, high), cut=0)
-        for each in self.maps:
-            scores, cells = each.scored(EITHER)
-            negatives.add(rule.values(scores, cells)[each.layout.slide.truth.labels()[cells] == 0])
-        (cut,) = negatives.at([negatives.size - 1 - int(self.fp * negatives.size)])
-        return rule.model_copy(update={"cut": float(cut)})
-
-
-def _counted(each: SlideMap, rule: FrozenRule | None) -> _Counts:
-    (scores, cells), slide = each.scored(EITHER), each.layout.slide
-    labels, names = slide.truth.labels(), slide.truth.classes
-    flagged, every = (
-        np.bincount(labels[x], minlength=len(names)).tolist() for x in (flags_of(scores, cells, rule), cells)
-    )
-    classes = {name: (part, whole) for name, part, whole in zip(names, flagged, every, strict=True) if whole}
-    return _Counts(slide.name, slide.case, slide.truth.clean, classes)
-
-
-def _expectation(slides: Sequence[_Counts]) -> ExpectedRates:
-    def rate(name: str, clean_only: bool = False) -> Estimate:
-        having = [each for each in slides if name in each.classes and (each.clean or not clean_only)]
-        weights = sample_weights(having, RESAMPLES)
-        sums = weights @ np.reshape([each.classes[name] for each in having], (-1, 2))
-        return Resampled.of(share(*sums.T), having).estimate()
-
-    types = sorted({name for each in slides for name in each.classes} - {UNANNOTATED, IGNORE, OTHER})
-    return ExpectedRates(
-        fp=rate(UNANNOTATED),
-        clean_fp=rate(UNANNOTATED, clean_only=True),
-        fp_by_slide={each.name: found[0] / found[1] for each in slides if (found := each.classes.get(UNANNOTATED))},
-        sensitivity={name: rate(name) for name in types},
-    )
+    def read_listings(self, problems: Problems) -> list[Listing]:
+        super().read_listings(problems)
+        folds = {row.case or row.slide: row.fold for row in with_tcga_cases(self.listing).rows if row.labelled}
+        if "" in folds.values() or min(Counter(folds.values()).values(), default=2) < 2:
+            count = min(self.study.protocol.folds, max(2, len(folds) // 2))
+            self.listing = self.listing.without_folds()
+            self.study = self.study.model_copy(update={"protocol": ProtocolOptions(folds=count)})
+        return [self.listing]
 
 
 def fit(
@@ -140,7 +75,7 @@ def fit(
     (folder := OutputFolder(out)).check_unused(MODEL_FILE)
     check_writable(folder.path.absolute().parent)
     with run_context(options) as context:
-        run, problems = ArtifactRun(artifact_study(choose_study(None, dataset)), context), Problems()
+        run, problems = _FitRun(artifact_study(choose_study(None, dataset)), context), Problems()
         run.choose_arms(RunRequest(detector, plain_params(params), [seed], [pool]), problems)
         run.preflight(problems)
         if any(each.capabilities.fits and not each.capabilities.saves for each in run.loaded):
@@ -151,23 +86,22 @@ def fit(
 
 
 def _fit(trial: ArtifactTrial, fp: float, out: OutputFolder, context: RunContext) -> FittedModel:
-    cohort, detector, capabilities, cache = (
-        trial.cohort,
-        trial.loaded.detector,
-        trial.loaded.capabilities,
-        context.cache,
-    )
+    cohort, cache = trial.cohort, context.cache
+    detector, capabilities, output = trial.loaded.detector, trial.loaded.capabilities, trial.evaluations[0].output
     lay_out([cohort], context, with_pools=True)
-    whole = build_pool(trial.spec, [*cohort.layouts.values()])
-    final, maps = (
-        Fit.of(detector, capabilities, whole, trial.seed, cache),
-        [m for e in trial.evaluations for m in e.maps],
-    )
+    folds = sorted(trial.evaluations, key=_evidence, reverse=True)
+    groups = [each.maps for each in folds] if capabilities.fits else [tuple(m for each in folds for m in each.maps)]
+    # A threshold holds only for the fit whose scores it was chosen on, so a fold's fit is kept, and not a new one.
+    on_a_fold = capabilities.fits and output == "scores"
+    pool = trial.pools[folds[0].fold] if on_a_fold else build_pool(trial.spec, [*cohort.layouts.values()])
+    final = Fit.of(detector, capabilities, pool, trial.seed, cache)
     plan = Plan.of({name: MeasureStain(layout.stain, layout) for name, layout in cohort.layouts.items()})
-    plan.add(calibration := Calibrate.of(maps, fp, detector.manifest.output, cache), goal="")
+    plan.add(calibration := Calibrate.of(groups, fp, output, cache), goal="")
     if capabilities.saves:
         plan.add(FitModel(final.entry, final), plan_encoding(plan, final.features(cache)).values(), goal="")
     complete(context.executor, plan)
+    if output == "scores" and not calibration.entry.facts["rule"]:
+        raise BadInput(f"{cohort.dataset.path}: its held-out slides have no unannotated tissue to set a threshold on.")
 
     expected = ExpectedRates(**calibration.entry.facts["expected"])
     cost = Cost(**final.entry.facts["cost"]) if capabilities.saves else trial.evaluations[0].records()[2]
@@ -180,18 +114,25 @@ def _fit(trial: ArtifactTrial, fp: float, out: OutputFolder, context: RunContext
             stated_fp=fp,
             rule=calibration.entry.facts["rule"],
             expected=expected,
-            seen=_training_range(whole, cohort),
+            seen=_training_range(pool, cohort),
             detector=detector_record(detector),
             seed=trial.seed,
             pool=pool_record(trial.loaded.arm.pool, trial.spec, trial.pools, cohort),
             dataset=cohort.dataset_record,
-            notes=[*cohort.notes(), *pool_notes(trial.spec, trial.pools, cohort), *_cautions(expected, fp, cohort)],
+            notes=[*cohort.notes(), *pool_notes(trial.spec, trial.pools, cohort), *_cautions(expected, fp)],
             provenance=provenance_of(cost, detector),
+            threshold_from=[each.layout.slide.name for each in groups[0] if output == "scores"],
             local_weights=local,
             fitted=saved_files(folder / FITTED),
         )
         (folder / MODEL_FILE).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8")
     return FittedModel(out.path, record)
+
+
+def _evidence(fold: FoldEvaluation) -> tuple[int, int]:
+    """Returns the cases and the windows that a fold's threshold would rest on."""
+    layouts = [each.layout for each in fold.maps if each.layout.windows]
+    return len({layout.slide.case for layout in layouts}), sum(len(layout.windows) for layout in layouts)
 
 
 def _copy_parts(detector: Detector, saved: Path | None, folder: Path) -> dict[str, str]:
@@ -218,13 +159,18 @@ def _training_range(pool: Pool, cohort: Cohort) -> TrainingRange:
     return TrainingRange(stain=stain, farthest_stain=farthest, clear_space=(min(clear), max(clear)))
 
 
-def _cautions(expected: ExpectedRates, fp: float, cohort: Cohort) -> Iterator[str]:
-    if (cases := len({slide.case for slide in cohort.dataset.slides})) < FEW_CASES:
-        yield f"With only {cases} cases, the intervals are too narrow, and new slides may well fall outside them."
+def _cautions(expected: ExpectedRates, fp: float) -> Iterator[str]:
+    found = expected.fp
+    if found.value is None:
+        yield "No case was left to try the threshold on, so its rates are unknown. That takes two cases in a fold."
+        return
     if not expected.sensitivity:
         yield "No artifact is annotated, so sensitivity is unknown. `cleanslide inject` makes slides that show it."
-    if abs((expected.fp.value or 0) - fp) > 0.1 * fp:
-        yield f"The detector gives masks or few distinct scores, so no threshold gives {100 * fp:g}% false positives."
+    if not fp / 1.5 < found.value < fp * 1.5:
+        yield (
+            f"On other cases, {found.value:.1%} of the clean tissue is flagged, and not {100 * fp:g}%. The cases are "
+            "few or unlike each other, or the detector gives masks or few distinct scores."
+        )
 
 
 def is_pickle(file: Path) -> bool:

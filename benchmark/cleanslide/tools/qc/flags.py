@@ -12,7 +12,7 @@ from PIL import Image
 
 from cleanslide.artifact.counts import SlideMap
 from cleanslide.artifact.maps.scoring import MAP_FILE
-from cleanslide.artifact.pools.layout import EITHER
+from cleanslide.artifact.pools.layout import RANKED
 from cleanslide.cache.store import Cache, Draft
 from cleanslide.data.constants import CELL_PX
 from cleanslide.data.slides.slide import Slide
@@ -47,12 +47,12 @@ class FlagSlide(EntryTask):
         return {kind: self.entry.path / kind for kind in OUTPUT_SUFFIXES} | {"maps": self.map.entry.path / MAP_FILE}
 
     def make(self, draft: Draft, context: TaskContext) -> None:
-        layout, (scores, region) = self.map.layout, self.map.scored(EITHER)
+        layout, (scores, region) = self.map.layout, self.map.scored(RANKED)
         slide, flags = layout.slide.pixels.slide, flags_of(scores, region, self.rule)
         Image.fromarray(flags.astype(np.uint8) * 255).save(draft.path / "masks", "PNG", compress_level=3)
         (draft.path / "geojson").write_bytes(geojson_of(flags, slide))
         found_masks = layout.tissue_masks()
-        unscored = (found_masks.entropy | found_masks.saturated_or_dark) & ~region
+        unscored = found_masks.robust & ~region
         canvas = Canvas(slide, found_masks.thumbnail, _PANEL_PX)
         tinted = canvas.tint(canvas.tint(canvas.faded(), ~region, OUTSIDE, 0.8), flags, ORANGE, 0.65)
         Image.fromarray(np.hstack([canvas.picture, tinted])).save(draft.path / "overlays", "PNG", compress_level=1)

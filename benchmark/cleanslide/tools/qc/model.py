@@ -25,18 +25,19 @@ _STAIN_MARGIN, _CLEAR_MARGIN = 1.25, 0.05
 
 
 class FrozenRule(StrictModel):
-    """The protocol's blur and a threshold, with fixed values for all that the paper's rule takes from the batch."""
+    """A threshold on the scores. With `blur`, they first get the paper's blur, with a fixed `fill` and `unit`."""
 
-    fill: float  # What the cells outside the region are set to.
-    unit: float = Field(gt=0)
+    fill: float = 0  # What the cells outside the region are set to.
+    unit: float = Field(1, gt=0)
     cut: float  # Above `fill`, in units.
+    blur: bool = True
 
     @property
     def threshold(self) -> float:
         return self.fill + self.cut * self.unit
 
     def values(self, scores: np.ndarray, region: np.ndarray) -> np.ndarray:
-        return threshold.smoothed(scores, region, self.fill, self.unit)[region]
+        return (threshold.smoothed(scores, region, self.fill, self.unit) if self.blur else scores)[region]
 
 
 def flags_of(scores: np.ndarray, region: np.ndarray, rule: FrozenRule | None) -> np.ndarray:
@@ -47,7 +48,7 @@ def flags_of(scores: np.ndarray, region: np.ndarray, rule: FrozenRule | None) ->
 
 
 class ExpectedRates(StrictModel):
-    """What the threshold did on the held-out slides of the cross-validation."""
+    """What thresholds did on cases that had no part in choosing them, nor in the fit that scored them."""
 
     fp: Estimate
     clean_fp: Estimate
@@ -87,6 +88,7 @@ class ModelRecord(StrictModel):
     dataset: DatasetRecord
     notes: list[str]
     provenance: Provenance
+    threshold_from: list[str] = []  # The slides that chose the threshold. The saved fit has seen none of them.
     local_weights: dict[str, str]  # The weights that cannot be fetched again, with their paths in the folder.
     fitted: dict[str, str]  # The SHA-256 of each file that the detector saved.
 
@@ -98,7 +100,7 @@ class FittedModel:
 
     @property
     def digest(self) -> str:
-        return digest(self.record.model_dump(mode="json", exclude={"provenance", "notes"}))
+        return digest(self.record.model_dump(mode="json", exclude={"provenance", "notes"}, exclude_unset=True))
 
     def submission(self, weights: Mapping[str, Any]) -> Submission:
         record = self.record
@@ -115,20 +117,21 @@ class FittedModel:
             bounds = "" if found.low is None else f"95% interval {found.low:.1%} to {found.high:.1%}; "
             return f"{found.value:.1%} ({bounds}slides: {found.n})" if found.n else "unknown"
 
-        rates = sorted(expected.fp_by_slide.items(), key=lambda pair: pair[1])
-        middle = np.median([rate for _, rate in rates])
-        frozen = (
-            f"The threshold for {100 * record.stated_fp:g}% false positives is {record.rule.threshold:.4g}."
-            if record.rule
-            else ""
-        )
+        by_slide, frozen = "unknown", ""
+        if rates := sorted((rate, name) for name, rate in expected.fp_by_slide.items()):
+            middle = np.median([rate for rate, _ in rates])
+            by_slide = f"from {rates[0][0]:.1%} to {rates[-1][0]:.1%} ({rates[-1][1]}), median {middle:.1%}"
+        if record.rule:
+            frozen = f"The threshold for {100 * record.stated_fp:g}% false positives is {record.rule.threshold:.4g}."
+        if record.rule and record.pool.folds and record.threshold_from:
+            frozen += f" It was set on {len(record.threshold_from)} slides, which the saved fit leaves out."
         return "\n".join(
             [
                 f"Fitted {record.detector.label} on the pool '{record.pool.name}' of {record.dataset.label}. {frozen}",
-                "To expect, going by the held-out slides:",
+                "To expect, going by cases that had no part in the fit or the threshold that judged them:",
                 f"  False positives: {shown(expected.fp)}",
                 f"    on clean slides: {shown(expected.clean_fp)}",
-                f"    by slide: from {rates[0][1]:.1%} to {rates[-1][1]:.1%} ({rates[-1][0]}), median {middle:.1%}",
+                f"    by slide: {by_slide}",
                 *(f"  Sensitivity to {name}: {shown(found)}" for name, found in expected.sensitivity.items()),
                 *(f"Note: {note}" for note in record.notes),
                 f"Model: {self.folder}",

@@ -86,7 +86,7 @@ def read_lesions(path: Path, slide: Slide, card: Card) -> Lesions:
         raise BadInput(f"{path}: the tumour track takes polygons, as ASAP XML or QuPath GeoJSON.")
     shapes = _USUAL_SHAPES.model_copy(update=card.shapes.model_dump(exclude_unset=True))
     card = card.model_copy(update={"classes": card.classes or _USUAL, "shapes": shapes})
-    found = read_outlines(path, slide, card, sole=TUMOR)
+    found = read_outlines(path, slide, card.with_any_name(), sole=TUMOR)
     tumor, unsure = (
         shapely.union_all([area for name, area in found.outlines if (name == TUMOR) == wanted])
         for wanted in (True, False)
