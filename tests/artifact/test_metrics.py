@@ -5,10 +5,14 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import average_precision_score, precision_recall_curve, roc_auc_score, roc_curve
 
+from cleanslide.artifact.criteria.base import ArmResults
+from cleanslide.artifact.criteria.ranking import ClearSpace
 from cleanslide.artifact.maps.curves import count_curves
 from cleanslide.artifact.metrics import measure as measure_under
+from cleanslide.artifact.slide_counts import ClearCounts
 from cleanslide.results.bootstrap import sample_weights
 from makers import slide_counts
+from many_results import THRESHOLDS, scored
 
 
 def measure(slides, protocol="paper"):
@@ -163,3 +167,33 @@ def test_a_stray_cell_in_an_otherwise_clean_fold_moves_no_column(tmp_path):
     metrics = from_scores(tmp_path, "standard", F1=marked, F2=[clean | {"fold": [0.1]}])
     found = metrics.mean_sensitivity_at_5pct_fp, metrics.dice, metrics.auroc, metrics.average_precision
     assert (min(each.value for each in found) > 0.999, metrics.fp["all"].value) == (True, 0)
+
+
+def with_clear_space(name, seed, shift):
+    """Dense tissue scores N(0, 1), and as much clear-space tissue scores about `shift` higher."""
+    result, rng = scored(name, 2), np.random.default_rng(seed)
+    slides = []
+    for slide in result.slides:
+        dense, clear = (np.round(5000 * stats.norm.sf(THRESHOLDS, mean)) for mean in (0, rng.normal(shift, 0.05)))
+        steps = slide.curve.at_or_above | {"unannotated": np.int64(dense + clear).tolist()}
+        counts = ClearCounts(cells=5000, at_or_above=np.int64(clear).tolist(), rule=(0, 0))
+        slides.append(
+            slide.model_copy(update={"curve": slide.curve.model_copy(update={"at_or_above": steps}), "clear": counts})
+        )
+    return result.model_copy(update={"slides": slides}).with_metrics(keep=False)
+
+
+@pytest.mark.parametrize(
+    ("shift", "outcome"), [(0, "met"), (0.9, "not met"), (1, "inconclusive"), (1.3, "contradicted")]
+)
+def test_clear_space_is_judged_at_the_threshold_that_dense_tissue_sets(shift, outcome):
+    old, new = with_clear_space("old", 0, 1), with_clear_space("new", 1, shift)
+    assert new.metrics.clear_space_fp_at_5pct_dense.value == pytest.approx(stats.norm.sf(1.645, shift), abs=0.006)
+    assert ClearSpace().test(ArmResults((old,)), ArmResults((new,)), ())[0] == outcome
+
+
+def test_a_card_can_keep_a_type_out_of_the_ranking():
+    slides = scored("a", 2).slides
+    metrics = measure_under(slides, "standard", ["fold", "pen"])
+    found = [metrics.sensitivity_at_5pct_fp[name].value for name in ("fold", "pen")]
+    assert metrics.mean_sensitivity_at_5pct_fp.value == pytest.approx(np.mean(found))

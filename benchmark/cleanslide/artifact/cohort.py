@@ -59,12 +59,14 @@ class Cohort:
 
     @property
     def dataset_record(self) -> DatasetRecord:
-        dataset, drawn_from = self.dataset, self.listing.card.drawn_from
-        return DatasetRecord(name=dataset.name, digest=dataset.digest, origin=dataset.origin, drawn_from=drawn_from)
+        dataset, stated = self.dataset, self.listing.card.model_dump(include={"drawn_from", "model_labelled"})
+        return DatasetRecord(name=dataset.name, digest=dataset.digest, origin=dataset.origin, **stated)
 
     @property
     def protocol_record(self) -> ArtifactProtocolRecord:
         described = self.protocol.describe({slide.name: slide.fold for slide in self.dataset.slides})
+        if self.protocol.name == "standard" and (types := self.listing.card.ranked_types):
+            described["ranked_types"] = sorted({*types})
         if self.fit_on:
             described["fit_on"] = {"digest": self.fit_on.dataset.digest, "level": self.fit_on.protocol.level}
         return ArtifactProtocolRecord(name=self.protocol.name, digest=digest(described), **described)
@@ -75,6 +77,9 @@ class Cohort:
 
     def notes(self) -> Iterator[str]:
         yield from self.dataset.notes
+        known = {name for slide in self.dataset.slides for name in slide.truth.classes}
+        if absent := [name for name in self.listing.card.ranked_types or () if name not in known]:
+            yield f"The card's ranked_types names types that no slide has: {', '.join(absent)}."
         unscored = {name: layout for name, layout in self.layouts.items() if not layout.windows}
         pale = [name for name, layout in unscored.items() if any(map(layout.patches, TISSUE_METHODS))]
         if blank := [name for name in unscored if name not in pale]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from cleanslide.artifact.criteria.base import ArmResults
 from cleanslide.artifact.criteria.pairwise import Bootstrap, Criterion, NotHigher, Ratio, Sensitivity, default_criteria
-from cleanslide.artifact.criteria.ranking import Ranking
+from cleanslide.artifact.criteria.ranking import ClearSpace, Ranking
 from cleanslide.artifact.criteria.verdict import CriterionResult, Verdict, judge
 from cleanslide.artifact.result import Result
 from cleanslide.artifact.study import ArtifactStudy, Comparison
@@ -25,7 +25,8 @@ def criteria_between(study: ArtifactStudy, old: ArmResults, new: ArmResults) -> 
     general: dict[str, Criterion] = {
         name: criterion
         for name, criterion in study.criteria.items()
-        if isinstance(criterion, Ranking | Ratio | NotHigher | Sensitivity | Bootstrap) and name not in elsewhere - here
+        if isinstance(criterion, Ranking | ClearSpace | Ratio | NotHigher | Sensitivity | Bootstrap)
+        and name not in elsewhere - here
     }
     return own or general or default_criteria(old, new)
 

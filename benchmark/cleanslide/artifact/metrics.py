@@ -27,6 +27,7 @@ from cleanslide.results.metrics import Metric, MetricSet, MetricTable
 OPERATING_FP = (0.01, 0.05)
 RANKING_FP = 0.05
 RANKED_BY = "mean_sensitivity_at_5pct_fp"
+CLEAR_SPACE_FP = "clear_space_fp_at_5pct_dense"
 Counts = tuple[np.ndarray, np.ndarray]  # A numerator and a denominator for each slide.
 Tissue = Literal["all", "clear_space", "dense"]
 _CurveMetric = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -38,16 +39,21 @@ class CellSample:
     protocol: ProtocolName
     weights: np.ndarray  # One row for each value that is wanted, and one column for each slide.
     negative_weights: np.ndarray  # The same for the negatives of ROC curves.
+    allowed: Sequence[str] | None = None  # The only types that may be ranked.
     _curves: dict[tuple[str, ...], list[np.ndarray]] = field(default_factory=dict)
 
     @classmethod
-    def resampled(cls, slides: Sequence[SlideCounts], protocol: ProtocolName, resamples: int) -> "CellSample":
-        return cls(slides, protocol, weights := sample_weights(slides, resamples), weights)
+    def resampled(
+        cls, slides: Sequence[SlideCounts], protocol: ProtocolName, resamples: int, allowed: Sequence[str] | None = None
+    ) -> "CellSample":
+        return cls(slides, protocol, weights := sample_weights(slides, resamples), weights, allowed)
 
     @classmethod
-    def by_slide(cls, slides: Sequence[SlideCounts], protocol: ProtocolName) -> "CellSample":
+    def by_slide(
+        cls, slides: Sequence[SlideCounts], protocol: ProtocolName, allowed: Sequence[str] | None
+    ) -> "CellSample":
         """On a curve, a slide's artifacts stand against the unannotated cells of its whole fold."""
-        return cls(slides, protocol, np.eye(len(slides)), np.ones((len(slides), len(slides))))
+        return cls(slides, protocol, np.eye(len(slides)), np.ones((len(slides), len(slides))), allowed)
 
     @property
     def is_resampled(self) -> bool:
@@ -64,7 +70,8 @@ class CellSample:
 
     @cached_property
     def ranked(self) -> list[str]:
-        return self.classes if self.protocol == "paper" else ranked_types(self.slides)
+        types = self.classes if self.protocol == "paper" else ranked_types(self.slides)
+        return [name for name in types if self.allowed is None or name in self.allowed]
 
     @cached_property
     def positives(self) -> tuple[str, ...]:
@@ -166,6 +173,16 @@ class CellSample:
             if self.is_mask or fold.name not in self.bare_folds:
                 counts[..., fold.members] = [side[:, [step, -1]].T for side in (fold.counts[UNANNOTATED], fold.clear)]
         return self._in_tissue(tissue, *counts)
+
+    def clear_space_fp(self) -> Resampled:
+        """Each fold is cut where 5% of its dense tissue is flagged. No annotated cell has a part in that."""
+        by_fold, totals, sizes = [], [], np.zeros(len(self.slides))
+        for fold, every in zip(() if self.is_mask else self.folds, self._curve(UNANNOTATED), strict=False):
+            dense = every - self.negative_weights[:, fold.members] @ fold.clear
+            by_fold.append(roc.sensitivity_at(RANKING_FP, dense, clear := self.weights[:, fold.members] @ fold.clear))
+            totals.append(clear[:, -1])
+            sizes[fold.members] = fold.clear[:, -1]
+        return Resampled.of(mean_of_defined(by_fold, len(self.weights), totals), self.slides, sizes)
 
     def rule_false_positives(self, tissue: Tissue) -> Resampled:
         regions = (slide.regions[PRIMARY_REGION] for slide in self.slides)
@@ -295,6 +312,13 @@ METRICS = MetricTable(
     ),
     *map(_fp, _TISSUES),
     Metric(
+        CLEAR_SPACE_FP,
+        "Clear-space FP at 5% in dense tissue",
+        "The share of unannotated clear-space tissue that is flagged when 5% of unannotated dense tissue is.",
+        CellSample.clear_space_fp,
+        higher_is_better=False,
+    ),
+    Metric(
         "ranked_share.*",
         "Share ranked",
         "The share of a type's annotated cells that lies in the ranked tissue. The rest is in no metric above.",
@@ -328,6 +352,6 @@ METRICS = MetricTable(
 Metrics: TypeAlias = METRICS.model("Metrics", __name__)  # type: ignore[valid-type]
 
 
-def measure(slides: Sequence[SlideCounts], protocol: ProtocolName) -> MetricSet:
-    found = METRICS.resample(CellSample.resampled(slides, protocol, RESAMPLES))
+def measure(slides: Sequence[SlideCounts], protocol: ProtocolName, allowed: Sequence[str] | None = None) -> MetricSet:
+    found = METRICS.resample(CellSample.resampled(slides, protocol, RESAMPLES, allowed))
     return Metrics.of({name: each.estimate() for name, each in found.items()})

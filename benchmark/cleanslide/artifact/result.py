@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from cleanslide.artifact.metrics import METRICS, CellSample, Metrics, clean_fp_counts
+from cleanslide.artifact.metrics import CLEAR_SPACE_FP, METRICS, CellSample, Metrics, clean_fp_counts
 from cleanslide.artifact.protocol import PRIMARY_REGION, REGIONS, SENSITIVITY_REGION, ProtocolName
 from cleanslide.artifact.slide_counts import FoldRule, SlideCounts
 from cleanslide.data.constants import UNANNOTATED, TissueMethod
@@ -23,6 +23,12 @@ class ArtifactProtocolRecord(ProtocolRecord):
     @property
     def label(self) -> str:
         return "paper's protocol" if self.name == "paper" else "standard protocol"
+
+    @property
+    def allowed_types(self) -> list[str] | None:
+        """The only types that may be ranked, if the data set's card names them."""
+        types = (self.model_extra or {}).get("ranked_types")
+        return types if isinstance(types, list) else None
 
     @model_validator(mode="after")
     def _name_fits_the_numbers(self) -> Self:
@@ -78,14 +84,14 @@ class Result(BaseResult):
         return *super().fingerprint, self.pool.fingerprint
 
     def sample(self, resamples: int) -> CellSample:
-        return CellSample.resampled(self.slides, self.protocol.name, resamples)
+        return CellSample.resampled(self.slides, self.protocol.name, resamples, self.protocol.allowed_types)
 
     def slide_sample(self) -> CellSample:
-        return CellSample.by_slide(self.slides, self.protocol.name)
+        return CellSample.by_slide(self.slides, self.protocol.name, self.protocol.allowed_types)
 
     def uncounted(self) -> list[str]:
         counted = all(slide.clear and slide.annotated is not None for slide in self.slides)
-        return [] if counted else ["ranked_share.*", "*fp.clear_space", "*fp.dense"]
+        return [] if counted else ["ranked_share.*", "*fp.clear_space", "*fp.dense", CLEAR_SPACE_FP]
 
     def columns(self) -> dict[str, object]:
         return {f"pool.{name}": getattr(self.pool.whole, name, None) for name in ("patches", "clear_space")}

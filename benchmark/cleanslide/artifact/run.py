@@ -222,18 +222,19 @@ def assemble(
     rules, by_fold, costs = zip(*(evaluation.records() for evaluation in evaluations), strict=True)
     slides = sorted((slide for fold in by_fold for slide in fold), key=lambda slide: slide.name)
     ran, record = (detector, detector_record(detector)) if isinstance(detector, Detector) else (None, detector)
-    metrics = measure(slides, cohort.protocol.name)
+    protocol = cohort.protocol_record
+    metrics = measure(slides, protocol.name, protocol.allowed_types)
     result = Result(
         schema_version=1,
         task="artifact",
         arm=arm,
         dataset=cohort.dataset_record,
-        protocol=cohort.protocol_record,
+        protocol=protocol,
         detector=record,
         pool=pool,
         seed=seed,
         incomplete=None,
-        notes=[*cohort.notes(), *notes, *_remarks(metrics, slides, record.output, cohort.protocol.name)],
+        notes=[*cohort.notes(), *notes, *_remarks(metrics, slides, record.output, protocol.name)],
         metrics=metrics,
         intervals=INTERVALS,
         folds=list(rules),

@@ -8,7 +8,15 @@ from statistics import fmean
 from cleanslide.artifact.compare import arm_of, judge_pair, questions, study_verdicts
 from cleanslide.artifact.criteria.base import percent
 from cleanslide.artifact.criteria.verdict import Verdict
-from cleanslide.artifact.metrics import METRICS, RANKED_BY, RANKING_FP, CellSample, clean_fp_counts, ranked_counts
+from cleanslide.artifact.metrics import (
+    CLEAR_SPACE_FP,
+    METRICS,
+    RANKED_BY,
+    RANKING_FP,
+    CellSample,
+    clean_fp_counts,
+    ranked_counts,
+)
 from cleanslide.artifact.protocol import MIN_TYPE_CASES, MIN_TYPE_MM2, PRIMARY_REGION, SENSITIVITY_REGION
 from cleanslide.artifact.result import Result
 from cleanslide.artifact.slide_counts import SlideCounts
@@ -64,9 +72,9 @@ def _detail_tables(standings: Standings[Result]) -> list[Table]:
         *map(by_type, _BY_TYPE),
         table(
             "False positives on all slides",
-            fp,
-            "Score maps are cut where their Dice is best, and masks are taken as they are. In clear-space tissue, "
-            "such as fat and alveoli, at least half of the area is as pale as glass.",
+            fp | {CLEAR_SPACE_FP: METRICS.label(CLEAR_SPACE_FP)},
+            "But for the last column, score maps are cut where their Dice is best, and masks are taken as they are. In "
+            "clear-space tissue, such as fat and alveoli, at least half of the area is as pale as glass.",
         ),
         _at_masks(entries),
         table(
@@ -194,10 +202,9 @@ class ArtifactView(View):
     def remarks(self, standings: Standings[Result]) -> Iterator[str]:
         truth = _truth(standings)
         if apart := [name for name in truth.classes if name not in truth.ranked]:
-            yield (
-                f"A type is ranked if it has {MIN_TYPE_MM2:g} mm² in the tissue and occurs in {MIN_TYPE_CASES} cases. "
-                f"These do not, and are shown apart: {', '.join(apart)}."
-            )
+            needs = f"{MIN_TYPE_MM2:g} mm² in the tissue and {MIN_TYPE_CASES} cases"
+            needs += ", and a place in the data set's card" if truth.allowed else ""
+            yield f"These types are shown apart, and not ranked: {', '.join(apart)}. A ranked type needs {needs}."
         if not truth.ranked:
             yield "No artifact type is ranked, so no entry has a rank."
         elif truth.bare_folds and not all(entry.is_mask for entry in standings.entries):

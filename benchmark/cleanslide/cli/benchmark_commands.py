@@ -53,6 +53,7 @@ def run(
     if arguments.pop("dry_run"):
         terminal.print_forecast(a.with_progress(cleanslide.dry_run, arguments))
     else:
+        _offer_fetch(study, dataset, fit_on)
         _show_run(cleanslide.run, arguments)
 
 
@@ -76,6 +77,7 @@ def score(
     overlays: a.Overlays = True,
 ) -> None:
     """Judge maps or masks that another tool made."""
+    _offer_fetch(study, dataset)
     _show_run(cleanslide.score, locals())
 
 
@@ -188,6 +190,20 @@ def verify(
 ) -> None:
     """Rerun a result in a container, and say whether it holds."""
     _show_check(a.with_progress(cleanslide.verify, locals() | {"weights": a.params_of(weights)}))
+
+
+def _offer_fetch(study: str | None, dataset: str | None, fit_on: str | None = None) -> None:
+    """In a terminal, offers to download what a run lacks. A script only gets the run's error, with the command."""
+    if not sys.stdin.isatty():
+        return
+    from cleanslide.tools.fetch import DownloadSummary, unfetched
+
+    def agree(summary: DownloadSummary) -> bool:
+        print(summary, flush=True)
+        return typer.confirm("The run needs these files. Download them?")
+
+    for lacking in unfetched(study, dataset, fit_on):
+        a.with_progress(cleanslide.fetch, {"dataset": lacking, "agree": agree})
 
 
 def _show_run(call: Callable[..., "cleanslide.Report"], arguments: dict[str, Any]) -> None:

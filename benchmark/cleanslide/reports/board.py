@@ -103,7 +103,7 @@ def board_files(collection: Collection, named: Mapping[str, Standings], with_pag
     for stem, standings in named.items():
         view, front = standings.view, pages[stem] == FRONT_PAGE
         verdicts, asked, unjudged = view.verdicts(collection, standings)
-        standings = replace(standings, notes=unjudged)
+        standings, asked = replace(standings, notes=unjudged), asked and tables.marked(asked, standings)
         own = front or view.part(standings.first)
         apart = [table for table in [tables.published_table(stated, standings.first.traits)] if table and own]
         overview = view.overview([*named.values()]) if front else []

@@ -40,6 +40,7 @@ def _row(entry: BoardEntry, rank: Rank | None, metrics: list[str]) -> dict[str, 
         "incomplete": entry.incomplete,
         "dataset": first.dataset.name,
         "origin": first.dataset.origin,
+        "model_labelled": first.dataset.model_labelled,
     }
     for name in metrics:
         found = None if entry.incomplete else entry.estimates.get(name)

@@ -1,6 +1,7 @@
 """A leaderboard's tables and remarks, which every format shows alike."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import groupby
 
 from cleanslide.reports.standings import BoardEntry, Rank, Standings
@@ -12,6 +13,7 @@ ORIGINS = {
     "synthetic": "These slides are synthetic. The figures do not show how a detector does on real tissue.",
     "injected": "The artifacts on these slides are injected, not real.",
 }
+_MODEL_LABELLED = "The annotations are model-labelled: a model made them, so some artifacts are missed or misnamed."
 _INTERVALS = (
     "Brackets hold 95% intervals from resampling cases. Rows are tied when the paired resamples cannot tell them apart."
 )
@@ -60,7 +62,15 @@ def headline(standings: Standings, in_full: bool = True) -> Table:
 
 
 def details(standings: Standings) -> list[Table]:
-    return [table for table in (_seeds(standings), *standings.view.details(standings)) if table.rows]
+    found = [table for table in (_seeds(standings), *standings.view.details(standings)) if table.rows]
+    return [marked(table, standings) for table in found]
+
+
+def marked(table: Table, standings: Standings) -> Table:
+    """A table may be copied on its own, so each says if the annotations are a model's."""
+    if not standings.first.dataset.model_labelled:
+        return table
+    return replace(table, note=f"{table.note} The annotations are model-labelled.".strip())
 
 
 def _seeds(standings: Standings) -> Table:
@@ -107,7 +117,7 @@ def remarks(standings: Standings) -> list[str]:
     for entry, own in notes.items():
         for note in dict.fromkeys(note for note in own if note not in shared):
             having.setdefault(note, []).append(entry.name)
-    found = [*standings.view.remarks(standings), *shared]
+    found = [*[_MODEL_LABELLED] * standings.first.dataset.model_labelled, *standings.view.remarks(standings), *shared]
     found += [f"{', '.join(names)}: {note}" for note, names in having.items()]
     for entry in standings.entries:
         if entry.incomplete:

@@ -26,11 +26,13 @@ class DatasetRecord(StrictModel):
     digest: str
     origin: Origin
     drawn_from: list[str] = Field([], description="Collections that its slides are part of, such as TCGA.")
+    model_labelled: bool = Field(False, description="Its annotations were made by a model, and not by people.")
 
     @property
     def label(self) -> str:
-        """Results on made-up data say so wherever they are shown."""
-        return self.name if self.origin == "real" else f"{self.name} ({self.origin})"
+        """Results on made-up data or a model's labels say so wherever they are shown."""
+        marks = [*[self.origin] * (self.origin != "real"), *["model-labelled"] * self.model_labelled]
+        return f"{self.name} ({', '.join(marks)})" if marks else self.name
 
 
 class ProtocolRecord(StrictModel):

@@ -95,6 +95,7 @@ def _columns(result: BaseResult) -> Iterator[tuple[str, Any]]:
     yield from {
         "dataset": result.dataset.name,
         "origin": result.dataset.origin,
+        "model_labelled": result.dataset.model_labelled,
         "incomplete": result.incomplete,
     }.items()
     yield from result.columns().items()

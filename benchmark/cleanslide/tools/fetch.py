@@ -2,13 +2,14 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
 
 from rich.filesize import decimal
 
+from cleanslide.artifact.study import artifact_study
 from cleanslide.cache.store import DOWNLOADS, Cache, lock
 from cleanslide.data.datasets.listing import Listing, find_listing, shortfall
 from cleanslide.data.downloads.hosts import ARCHIVES, HOSTS
@@ -18,6 +19,7 @@ from cleanslide.errors import BadInput, Problems, TaskFailed, shorten_list
 from cleanslide.execution.disk import check_free
 from cleanslide.execution.plan import Progress
 from cleanslide.outputs import OutputFolder, check_writable
+from cleanslide.results.study import choose_study
 from cleanslide.tumor.patches.streaming import Extractor
 from cleanslide.userfiles import expand_home
 
@@ -117,6 +119,17 @@ def fetch(
     records = [part for part in parts if part.is_whole_record and any(part.folder.glob("[!.]*"))]
     notes += [f"{part.name}: is in {part.folder}, as published." for part in records]
     return Fetched(listing.home, downloaded, adopted, not gap, notes + unchecked)
+
+
+def unfetched(study: str | None, dataset: str | None, fit_on: str | None) -> list[Path]:
+    """Returns the data sets that an artifact study needs and that `fetch` can complete. Faults are left to the run."""
+    found = []
+    with suppress(BadInput):
+        chosen = artifact_study(choose_study(study, dataset, fit_on))
+        for name in filter(None, [chosen.dataset, chosen.fit_on]):
+            listing = find_listing(name, chosen.folder, Cache.open(), Problems())
+            found += [listing.path.parent] * bool(listing.card.downloads and shortfall(listing))
+    return found
 
 
 @contextmanager

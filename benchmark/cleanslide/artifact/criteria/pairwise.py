@@ -20,7 +20,7 @@ from cleanslide.artifact.criteria.base import (
     ratio_of,
     shown,
 )
-from cleanslide.artifact.criteria.ranking import Ranking
+from cleanslide.artifact.criteria.ranking import ClearSpace, Ranking
 from cleanslide.artifact.protocol import PRIMARY_REGION, Region
 from cleanslide.results.bootstrap import interval, share
 from cleanslide.results.study import Tolerance
@@ -224,6 +224,7 @@ class Bootstrap(BaseCriterion):
 
 Criterion = Annotated[
     Ranking
+    | ClearSpace
     | Ratio
     | NotHigher
     | Sensitivity

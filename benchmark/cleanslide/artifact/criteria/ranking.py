@@ -1,12 +1,25 @@
-"""Whether a candidate is better than a baseline, by the paired difference in the metric that ranks them."""
+"""The criteria that rest on a paired difference: in the metric that ranks, and in false positives on clear space."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Literal
 
-from cleanslide.artifact.criteria.base import ArmResults, BaseCriterion, Figures, Finding, Outcome
-from cleanslide.artifact.metrics import RANKED_BY
+from pydantic import Field
+
+from cleanslide.artifact.criteria.base import (
+    SLACK,
+    ArmResults,
+    BaseCriterion,
+    Figures,
+    Finding,
+    Outcome,
+    ratio_of,
+    shown,
+)
+from cleanslide.artifact.metrics import CLEAR_SPACE_FP, RANKED_BY
 from cleanslide.results.bootstrap import Estimate
 from cleanslide.results.difference import Lead, change_in_words, paired_difference
+from cleanslide.results.table import places_for
 from cleanslide.userfiles import StrictModel
 
 _MASKS_BY = "dice_at_threshold"
@@ -51,3 +64,31 @@ class Ranking(BaseCriterion):
 
     def brief(self, figures: Figures) -> str:
         return change_in_words(Estimate(**figures))
+
+
+class ClearSpace(BaseCriterion):
+    kind: Literal["clear-space"] = "clear-space"
+    max_ratio: float = Field(0.8, gt=0)
+
+    @property
+    def asks(self) -> str:
+        return "clearly less clear-space tissue is flagged, at the threshold that flags 5% of dense tissue"
+
+    def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
+        old, new = (arm.resampled(CLEAR_SPACE_FP) for arm in (baseline, candidate))
+        rise, change = paired_difference(old, new)
+        before, after = (fmean(seed.values[0] for seed in side) for side in (old, new))
+        if change.value is None or (ratio := ratio_of(before, after)) is None:
+            return "undefined", "It takes two score maps, and a baseline that flags some clear-space tissue.", {}
+        figures = {"baseline": before, "candidate": after, "ratio": ratio, "change": dict(change)}
+        text = (
+            f"Clear-space FP goes from {self.brief(figures)}. The change is {change_in_words(change)} "
+            f"(needs a ratio of {self.max_ratio:g} or less, and an interval below zero)."
+        )
+        if rise == "worse":  # For false positives, a fall is the gain.
+            return "met" if ratio <= self.max_ratio + SLACK else "not met", text, figures
+        return "contradicted" if rise == "better" else "inconclusive", text, figures
+
+    def brief(self, figures: Figures) -> str:
+        ratio = shown(figures["ratio"], places_for(lambda x: x <= self.max_ratio + SLACK, figures["ratio"], least=2))
+        return f"{figures['baseline']:.3f} to {figures['candidate']:.3f}, a ratio of {ratio}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from cleanslide.artifact.criteria.base import ArmResults, Outcome, ratio_of
 from cleanslide.artifact.criteria.pairwise import Bootstrap, Criterion, Ratio, Sensitivity
-from cleanslide.artifact.criteria.ranking import Ranking, RankingDifference, ranking_difference
+from cleanslide.artifact.criteria.ranking import RankingDifference, ranking_difference
 from cleanslide.artifact.protocol import PRIMARY_REGION, Region
 from cleanslide.cache.digests import digest
 from cleanslide.errors import BadInput
@@ -266,9 +266,11 @@ def _overall(tests: list[CriterionResult]) -> tuple[Overall, str]:
     def those(*outcomes: Outcome) -> str:
         return ", ".join(tested.name for tested in tests if tested.outcome in outcomes)
 
-    if against := [tested.criterion for tested in tests if tested.outcome == "contradicted"]:
-        by_rule = "has more false positives on clean slides under the paper's rule"
-        return "contradicted", "ranks lower" if any(isinstance(each, Ranking) for each in against) else by_rule
+    if against := [tested.criterion.kind for tested in tests if tested.outcome == "contradicted"]:
+        reasons = {"ranking": "ranks lower", "clear-space": "flags more clear-space tissue"}
+        return "contradicted", reasons.get(
+            against[0], "has more false positives on clean slides under the paper's rule"
+        )
     if failed := those("not met"):
         return "not confirmed", f"does not meet: {failed}"
     if open_ := those("inconclusive", "undefined"):

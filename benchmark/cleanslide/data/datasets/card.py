@@ -59,12 +59,12 @@ class Folders(StrictModel):
 
 
 class Download(StrictModel):
-    host: Literal["gdc", "drive", "kaggle", "zenodo", "s3"]
+    host: Literal["gdc", "drive", "kaggle", "zenodo", "s3", "git"]
     id: str = Field("", pattern=r"^[\w/.-]*$")
     licence: str
     column: Literal["slide", "annotation", "tissue", "grandqc"] | None = None  # The column whose files it holds.
     files: list[str] = ["*"]  # Patterns for the files of a record that are wanted.
-    api: str | None = None  # A mirror of GDC, Zenodo or S3.
+    api: str | None = None  # A mirror of GDC, Zenodo, S3 or GitHub.
     sums: str | None = None  # In a bucket, the file that `md5sum` wrote.
 
     @model_validator(mode="after")
@@ -90,11 +90,13 @@ class Card(StrictModel):
     task: TrackName = DEFAULT_TRACK
     description: str = ""
     origin: Origin = "real"
+    model_labelled: bool = False  # The annotations were made by a model, and not by people.
     licence: str = ""
     sources: list[str] = []
     drawn_from: list[Name] = []
     clean_share: float = Field(0.0001, ge=0, lt=1)
     classes: dict[Name, ClassMarking] = Field({}, max_length=MAX_CLASSES)
+    ranked_types: list[GroupName] | None = Field(None, min_length=1)  # The only types that may be ranked.
     shapes: Shapes = Field(default_factory=Shapes)
     annotation_origin: Literal["slide", "bounds"] | None = None
     level: Level | None = None  # Overrides the study's.

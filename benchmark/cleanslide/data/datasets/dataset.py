@@ -88,7 +88,7 @@ def open_dataset(
     slides, names = [], listing.slide_names()
     for row, slide, truth, grandqc in opened:
         pixels, name = Pixels.of(slide, cache), names[row.slide]
-        identity = listing.recipes[row.slide] if listing.recipes else pixels.source.digest
+        identity = listing.recipes[row.slide] if listing.recipes else pixels.identity
         source = row.extra.get("source", "") if slide.injected else ""
         slides.append(LabelledSlide(name, row.case or name, row.fold, identity, pixels, truth, grandqc, source))
     slides.sort(key=lambda slide: slide.name)

@@ -18,7 +18,7 @@ from cleanslide.userfiles import as_bad_input, walk
 
 MAX_FILES = 200_000
 
-_SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs", ".dcm")
+_SCANS = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs", ".dcm", ".szi")
 _IMAGES = (".tif", ".tiff", ".png", ".jpg", ".jpeg")
 _MARKS = {"mask", "annotation", "annot", "label", "gt", "truth", "groundtruth", "artifact", "artefact"}
 _MARKS |= {"xml", "geojson"}

@@ -82,11 +82,19 @@ def find_listing(name: str | Path, base: Path, cache: Cache, problems: Problems)
     if card.downloads and home.resolve().parent == (ROOT / "datasets").resolve():
         home = cache.root / DOWNLOADS / home.resolve().name
     if path.name != CARD_FILE:
-        return Listing(path, card, read_slide_list(path, home, problems), home)
+        rows = read_slide_list(path, home, problems)
+        return Listing(path, card, [_with_own_annotation(row, home, path.parent) for row in rows], home)
     if not card.folders:
         problems.raise_any()
         raise BadInput(f"{path.parent}: has no {LIST_FILE}. `cleanslide inspect` on the folder drafts one.")
     return Listing(path, card, _rows_in(card.folders, home), home)
+
+
+def _with_own_annotation(row: Row, home: Path, folder: Path) -> Row:
+    """A built-in data set may keep its annotations beside its card, while its slides go to the cache."""
+    if home != folder and row.annotation and (own := folder / row.annotation.relative_to(home)).is_file():
+        return replace(row, annotation=own)
+    return row
 
 
 def read_listing(name: str | Path, base: Path, cache: Cache, problems: Problems) -> Listing:

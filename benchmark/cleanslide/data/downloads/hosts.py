@@ -16,6 +16,7 @@ from xml.etree import ElementTree
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import read_record, write_record
 from cleanslide.data.datasets.listing import shortfall
+from cleanslide.data.downloads.git_tiles import git_tiles
 from cleanslide.data.downloads.part import DownloadPlan, Part, Transfer
 from cleanslide.data.downloads.transfer import (
     TIMEOUT_S,
@@ -243,4 +244,5 @@ HOSTS: dict[str, Callable[[Part], DownloadPlan]] = {
     "kaggle": kaggle,
     "zenodo": zenodo,
     "s3": s3,
+    "git": git_tiles,
 }

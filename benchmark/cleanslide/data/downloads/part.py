@@ -13,6 +13,7 @@ from cleanslide.data.datasets.card import Download
 from cleanslide.data.datasets.listing import Listing
 from cleanslide.data.datasets.slide_list import Row
 from cleanslide.data.downloads.transfer import Expected, OnProgress, md5_of
+from cleanslide.data.slides.reader import zipped_tiles_digest
 from cleanslide.errors import BadInput, Problems, shorten_list
 from cleanslide.userfiles import walk
 
@@ -67,7 +68,13 @@ class Part:
             raise BadInput(f"{row.place}: bytes is '{size}'. Give a whole number.")
         return Expected(int(size) if size else None, row.extra.get("md5") or None)
 
+    def tiles_sum(self, place: Path) -> str | None:
+        """Returns the published SHA-256 of a zipped slide's tiles."""
+        return self.rows[place].extra.get("tiles_sha256", "").lower() if self.download.column == "slide" else None
+
     def fault_of(self, file: Path, place: Path) -> str | None:
+        if wanted := self.tiles_sum(place):
+            return None if zipped_tiles_digest(file, self.cache) == wanted else "does not hold the published tiles"
         return self.expected(place).fault_of(file, lambda _: self.cache.remembered([file], "md5", lambda: md5_of(file)))
 
     def missing(self) -> list[Path]:
@@ -115,7 +122,7 @@ def adopt(
             place.unlink(missing_ok=True)  # A link to a file that has gone.
             place.symlink_to(file)
             linked += 1
-            if not part.expected(place).md5:
+            if not (part.expected(place).md5 or part.tiles_sum(place)):
                 origins[part.name].add(str(file.parent))
         progress("Checking files", number + 1, len(found))
     return linked, [

@@ -13,6 +13,7 @@ from PIL import Image
 
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache, Draft, Entry, HashedFiles, Stamps
+from cleanslide.data.slides import deep_zoom
 from cleanslide.data.slides.slide import Box, Slide, flatten, open_image, strips
 from cleanslide.data.slides.tiff_tiles import VENDORS, TiledLevel, tiled_level
 from cleanslide.errors import BadInput
@@ -38,6 +39,12 @@ class Pixels:
             source = cache.hashed(*slide.files())
         decoded = cache.entry("decoded", source.digest)
         return cls(slide, digest(decoded.key, slide.mpp, slide.level, slide.size_px), decoded, source)
+
+    @property
+    def identity(self) -> str:
+        """A digest of the slide that is the same on every machine."""
+        zipped = self.slide.vendor == deep_zoom.VENDOR
+        return zipped_tiles_digest(self.slide.path, self.source.cache) if zipped else self.source.digest
 
     def square(self, corner: Corner, side_px: int) -> np.ndarray:
         """Returns uint8 (side, side, 3). Anything beyond the slide's edge is white."""
@@ -102,6 +109,9 @@ class Pixels:
                 pixels = np.load(self.decoded.ensure(self._decode).path / "pixels.npy", mmap_mode="r")
                 return np.array(pixels[top:bottom, left:right])
             downsample, size = self.slide.downsamples[level], (right - left, bottom - top)
+            if self.slide.vendor == deep_zoom.VENDOR:
+                with deep_zoom.reading(self.slide.path):
+                    return deep_zoom.levels_of(self.slide.path)[level].read(left, top, *size)
             x, y = (round(side * downsample) for side in (left, top))
             if self.slide.vendor in VENDORS:
                 with suppress(ValueError):  # OpenSlide fills in a missing tile, and explains a broken one.
@@ -121,6 +131,10 @@ class Pixels:
             np.lib.format.write_array_header_1_0(file, header)
             with self.source.reading(), open_image(self.slide.path, "an image") as image:
                 file.writelines(flatten(strip, "white").tobytes() for _, strip in strips(image))
+
+
+def zipped_tiles_digest(path: Path, cache: Cache) -> str:
+    return cache.remembered([path], "tiles", lambda: deep_zoom.tiles_digest(path))
 
 
 @lru_cache(maxsize=48)

@@ -10,6 +10,7 @@ import openslide
 from PIL import Image, UnidentifiedImageError
 
 from cleanslide.data.constants import CELL_PX, MPP, Level
+from cleanslide.data.slides import deep_zoom
 from cleanslide.errors import BadInput
 
 MAX_PIXELS = 250_000_000
@@ -68,7 +69,7 @@ def flatten(image: Image.Image, background: str) -> Image.Image:
 @dataclass(frozen=True)
 class Slide:
     path: Path
-    vendor: str | None  # OpenSlide's name for the format; None for a plain image.
+    vendor: str | None  # The format, mostly by OpenSlide's name for it; None for a plain image.
     levels: tuple[tuple[int, int], ...]  # Width and height of each.
     downsamples: tuple[float, ...]
     mpp: float
@@ -121,8 +122,10 @@ class Slide:
 
 def describe_slide(path: Path, mpp: float | None, choice: Level) -> Slide:
     """Reads only the file's header. `mpp` overrides the pixel size that the file states."""
-    vendor = openslide.OpenSlide.detect_format(path)
-    levels, downsamples, stated, properties = _pyramid_header(path) if vendor else _image_header(path)
+    zipped = path.suffix.lower() in deep_zoom.SUFFIXES
+    vendor = deep_zoom.VENDOR if zipped else openslide.OpenSlide.detect_format(path)
+    read_header = _deep_zoom_header if zipped else _pyramid_header if vendor else _image_header
+    levels, downsamples, stated, properties = read_header(path)
     mpp = mpp or _credible_mpp(path, stated)
     level_mpps = [mpp * downsample for downsample in downsamples]
     if choice == "nearest":
@@ -158,6 +161,11 @@ def _pyramid_header(path: Path) -> _Header:
     except openslide.OpenSlideError as error:
         fix = " Convert it to a TIFF with JPEG tiles." if "compression" in str(error) else ""
         raise BadInput(f"{path}: OpenSlide cannot read it: {error}.{fix}") from None
+
+
+def _deep_zoom_header(path: Path) -> _Header:
+    sizes = tuple(level.size_px for level in deep_zoom.levels_of(path))
+    return sizes, tuple(2.0 ** round(math.log2(sizes[0][0] / width)) for width, _ in sizes), [], {}
 
 
 def _bounds(properties: Mapping[str, str], size: tuple[int, int]) -> Box | None:

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
-import cv2
 import numpy as np
 import simplejpeg
+
+from cleanslide.data.slides.tile_grid import TileGrid
 
 VENDORS = ("aperio", "generic-tiff")  # Their levels are plain grids of tiles, with no overlap or offset.
 _JPEG, _RGB, _YCBCR = 7, 2, 6
@@ -17,32 +17,10 @@ _ADOBE = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"  # The next byte says 
 
 
 @dataclass(frozen=True, eq=False)
-class TiledLevel:
+class TiledLevel(TileGrid):
     path: Path
-    size_px: tuple[int, int]
-    tile_px: tuple[int, int]
     spans: np.ndarray  # Each tile's offset and length in the file, by row and column.
     header: bytes  # What the file keeps once, and each tile needs to be a whole JPEG.
-
-    def read(self, x: float, y: float, width: int, height: int) -> np.ndarray:
-        """Blends pixels at a fractional corner, as OpenSlide does. Raises ValueError if OpenSlide must read it."""
-        (left, across), (top, down) = (divmod(round(side * 128), 128) for side in (x, y))
-        pixels = self._whole(left, top, left + width + bool(across), top + height + bool(down))
-        if across or down:
-            kernels = (np.array([128 - part, part], np.float32) / 128 for part in (across, down))
-            pixels = cv2.sepFilter2D(pixels, -1, *kernels, anchor=(0, 0))  # type: ignore[call-overload]
-        return pixels[:height, :width]
-
-    def _whole(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
-        if min(left, top) < 0 or right > self.size_px[0] or bottom > self.size_px[1]:
-            raise ValueError("past the level's edge")
-        (width, height), out = self.tile_px, np.empty((bottom - top, right - left, 3), np.uint8)
-        for y in range(top - top % height, bottom, height):
-            for x in range(left - left % width, right, width):
-                tile = _tile(self, y // height, x // width)
-                part = tile[max(0, top - y) : bottom - y, max(0, left - x) : right - x]
-                out[max(0, y - top) :, max(0, x - left) :][: part.shape[0], : part.shape[1]] = part
-        return out
 
     def decode(self, row: int, column: int) -> np.ndarray:
         offset, length = self.spans[row, column].tolist()
@@ -57,9 +35,6 @@ class TiledLevel:
         if (columns, rows) != self.tile_px or colours != ("YCbCr" if self.header[len(_START + _ADOBE)] else "RGB"):
             raise ValueError("not the tile that the file declares")
         return simplejpeg.decode_jpeg(jpeg, strict=True)
-
-
-_tile = lru_cache(maxsize=256)(TiledLevel.decode)  # Neighbouring reads share the tiles along their border.
 
 
 def tiled_level(path: Path, size_px: tuple[int, int]) -> TiledLevel | None:
@@ -78,9 +53,9 @@ def tiled_level(path: Path, size_px: tuple[int, int]) -> TiledLevel | None:
             return None
         down, across = math.ceil(size_px[1] / page.tilelength), math.ceil(size_px[0] / page.tilewidth)
         return TiledLevel(
-            path,
             size_px,
             (page.tilewidth, page.tilelength),
+            path,
             np.array([page.dataoffsets, page.databytecounts], np.int64).T.reshape(down, across, 2),
             _START + _ADOBE + bytes([page.photometric == _YCBCR]) + (page.jpegtables or b"")[2:-2],
         )

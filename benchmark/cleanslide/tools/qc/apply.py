@@ -112,7 +112,7 @@ def open_batch(batch: Listing, level: Level, mpp: float | None, cache: Cache) ->
                 pixels = Pixels.of(slide, cache)
         except BadInput as error:
             return str(error).replace("in the column 'mpp' of slides.csv", "with --mpp")
-        name, identity = names[row.slide], (batch.recipes or {}).get(row.slide, pixels.source.digest)
+        name, identity = names[row.slide], (batch.recipes or {}).get(row.slide, pixels.identity)
         truth = read_truth(slide, None, None, batch.card, cache)
         return Layout.of(LabelledSlide(name, name, "", identity, pixels, truth), cache)
 
