@@ -58,8 +58,8 @@ def _detail_tables(standings: Standings[Result]) -> list[Table]:
     types = {name: name for name in truth.ranked}
     types |= {name: f"{name} (not ranked)" for name in truth.classes if name not in types}
 
-    def table(title: str, columns: dict[str, str], note: str = "") -> Table:
-        rows = [[each.name, *(number(each.value(name)) for name in columns)] for each in entries]
+    def table(title: str, columns: dict[str, str], note: str = "", places: int = 3) -> Table:
+        rows = [[each.name, *(number(each.value(name), places) for name in columns)] for each in entries]
         return Table(title, ["Arm", *columns.values()], [row for row in rows if {*row[1:]} - {UNDEFINED}], note)
 
     def by_type(metric: str) -> Table:
@@ -75,6 +75,7 @@ def _detail_tables(standings: Standings[Result]) -> list[Table]:
             fp | {CLEAR_SPACE_FP: METRICS.label(CLEAR_SPACE_FP)},
             "But for the last column, score maps are cut where their Dice is best, and masks are taken as they are. In "
             "clear-space tissue, such as fat and alveoli, at least half of the area is as pale as glass.",
+            places=4,
         ),
         _at_masks(entries),
         table(
@@ -151,19 +152,19 @@ def _detectors_and_pools(entries: Sequence[BoardEntry[Result]]) -> Table:
 
 
 def _trade_off_plot(standings: Standings[Result]) -> Plot | None:
-    key = "Circles are score maps, and boxes are masks."
     if not _is_paper(standings):
         return scatter_plot(
             standings,
-            lambda each: (each.estimates["fp.all"], each.estimates["dice_at_threshold" if each.is_mask else "dice"]),
-            *(f"Where Dice is best. Up and to the left is better. {key}", METRICS.label("fp.all"), "Dice"),
+            lambda each: (each.estimates[CLEAR_SPACE_FP], each.estimates[RANKED_BY]),
+            "Up and to the left is better. Right of 0.05, fat and alveoli are flagged more often than dense tissue.",
+            *map(METRICS.label, (CLEAR_SPACE_FP, RANKED_BY)),
         )
 
     def point(entry: BoardEntry[Result]) -> tuple[Estimate, Estimate]:
         by_type = [entry.resampled(name) for name in entry.estimates if name.startswith("sensitivity.")]
         return entry.estimates[CLEAN_FP], Resampled.mean(by_type).estimate()
 
-    title = f"Under the paper's rule. Up and to the left is better. {key}"
+    title = "Under the paper's rule. Up and to the left is better. Circles are score maps, and boxes are masks."
     return scatter_plot(standings, point, title, METRICS.label(CLEAN_FP), "Mean sensitivity")
 
 

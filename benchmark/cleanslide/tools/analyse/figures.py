@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 
 from cleanslide.artifact.criteria.attribution import clear_and_fp
 from cleanslide.artifact.criteria.base import ArmResults
+from cleanslide.artifact.metrics import CLEAR_SPACE_FP, RANKING_FP
 from cleanslide.artifact.protocol import Region
+from cleanslide.results.bootstrap import Resampled
 from cleanslide.tools.analyse.adapters import Spectrum
 from cleanslide.tools.analyse.models import GROUPS, Profile
 
@@ -30,6 +32,21 @@ def _png(figure: Figure) -> bytes:
     with matplotlib.rc_context({"savefig.dpi": 130}):
         figure.savefig(file := io.BytesIO(), format="png", metadata={"Software": None})
     return file.getvalue()
+
+
+def clear_space_fp_figure(arms: Sequence[ArmResults]) -> bytes:
+    figure = Figure((7.5, 1.3 + 0.3 * len(arms)), layout="constrained")
+    axes, pools = figure.subplots(), [*dict.fromkeys(arm.pool for arm in arms)]
+    for row, arm in enumerate(arms):
+        found, style = Resampled.mean(arm.resampled(CLEAR_SPACE_FP)).estimate(), pools.index(arm.pool) % 6
+        if found.value is not None:
+            axes.plot([found.low or 0, found.high or found.value], [row] * 2, color=_COLOURS[style])
+            axes.plot(found.value, row, _MARKERS[style], color=_COLOURS[style])
+    axes.axvline(RANKING_FP, color="k", linestyle=":", linewidth=1)
+    axes.set_yticks(range(len(arms)), [_text(arm.name) for arm in arms])
+    axes.set(ylim=(len(arms) - 0.5, -0.5), xlim=(0, None), title=_text(arms[0].results[0].dataset.label))
+    axes.set_xlabel("FP in clear-space tissue, with its 95% interval. Dotted: FP in dense tissue.")
+    return _png(figure)
 
 
 def _by_fold(rungs: Sequence[Rung], region: Region, by_clear_space: bool, title: str) -> tuple[Figure, Axes]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from cleanslide.artifact.criteria.attribution import Graded, Ladder
 from cleanslide.artifact.criteria.base import ArmResults
+from cleanslide.artifact.criteria.ranking import ClearSpace
 from cleanslide.artifact.criteria.verdict import check_comparable
 from cleanslide.artifact.result import Result
 from cleanslide.artifact.study import ArtifactStudy, artifact_study
@@ -52,7 +53,8 @@ def analyse(study: str | Path, *, out: str | Path, figures_only: bool = False, *
         if models.spectra:
             pictures["spectra"] = figures.spectra_figure(models.spectra, label)
     if not pictures and not models.notes:
-        raise BadInput(f"{study}: has no criterion of the kind 'ladder' or 'graded', and no [analysis] was run.")
+        kinds = "'ladder', 'graded' or 'clear-space'"
+        raise BadInput(f"{study}: has no criterion of the kind {kinds}, and no [analysis] was run.")
     folder, name = Path(out) / "analysis", "figures" if figures_only else "analysis"
     files: Files = {f"analysis/{title}.png": picture for title, picture in pictures.items()}
     blocks = [
@@ -73,23 +75,30 @@ def analyse(study: str | Path, *, out: str | Path, figures_only: bool = False, *
 
 
 def _result_figures(study: ArtifactStudy, results: Sequence[Result], out: Path) -> Iterator[tuple[str, bytes]]:
-    titles: set[str] = set()
+    def results_of(name: str, seeds: Sequence[int] | None = None) -> ArmResults:
+        if found := tuple(each for each in results if each.arm == name and (not seeds or each.seed in seeds)):
+            return ArmResults(found)
+        raise BadInput(f"{out}: has no result of the arm '{name}'. Run the study first.")
+
+    titles, on_clear_space = set[str](), dict[str, ArmResults]()
     for number, comparison in enumerate(study.comparisons, 1):
         for criterion in study.criteria_of(comparison).values():
+            if isinstance(criterion, ClearSpace):
+                on_clear_space |= {name: results_of(name, comparison.seeds) for name in comparison.arms}
             if not isinstance(criterion, Ladder | Graded):
                 continue
             rungs = []
             for name in comparison.arms:
-                own = [each for each in results if each.arm == name]
-                judged = [each for each in own if not comparison.seeds or each.seed in comparison.seeds]
-                if not judged:
-                    raise BadInput(f"{out}: has no result of the arm '{name}'. Run the study first.")
-                rungs.append((ArmResults(tuple(judged)), [ArmResults((each,)) for each in own if each not in judged]))
+                judged, own = results_of(name, comparison.seeds), results_of(name).results
+                rungs.append((judged, [ArmResults((each,)) for each in own if each not in judged.results]))
             check_comparable([arm for judged, others in rungs for arm in (judged, *others)])
             ladder = isinstance(criterion, Ladder)
             title = "ladder" if ladder else "clear-space"
             titles.add(title := f"{title}-{number}" if title in titles else title)
             yield title, (figures.ladder_figure if ladder else figures.clear_space_figure)(rungs, criterion.region)
+    if arms := [*on_clear_space.values()]:
+        check_comparable(arms)
+        yield "clear-space-fp", figures.clear_space_fp_figure(arms)
 
 
 def _tables(models: ModelAnalysis) -> Iterator[Table]:
