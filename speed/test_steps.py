@@ -13,17 +13,19 @@ from PIL import Image
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
-from cleanslide.artifact.criteria.base import ArmResults
+from cleanslide.artifact.criteria.base import ArmResults, times_drawn
 from cleanslide.artifact.criteria.pairwise import Bootstrap
 from cleanslide.data.datasets.card import Card
 from cleanslide.data.phantom.recipes import SectionRecipe, draw_slide
-from cleanslide.data.slides import reader, tiff_tiles
+from cleanslide.data.robust_tissue import glass_colour, robust_mask
+from cleanslide.data.slides import reader, tile_grid
 from cleanslide.data.slides.slide import Slide
-from cleanslide.results import bootstrap
+from cleanslide.data.tissue import entropy_mask
 from cleanslide.tumor.patches.classes import candidates, read_lesions
 from cleanslide.tumor.patches.macenko import CUSTOMARY, normalised
 from makers import ROOT, pixels_of, result_of
 from nodes import as_sets, box_by_box
+from sections import scanned, section, stroke
 from threshold_rule import our_flags, protocol_flags
 
 sys.path.append(str(ROOT / "detectors/knn"))
@@ -94,7 +96,7 @@ def test_slide_to_windows(race, kept, scan):
     steps = np.divide(pixels.slide.levels[level], pixels.slide.size_px)
 
     def ours():
-        for remembered in (reader._block, tiff_tiles._tile):
+        for remembered in (reader._block, tile_grid._tile):
             remembered.cache_clear()
         return [pixels.square(corner, 1024) for corner in corners]
 
@@ -127,7 +129,7 @@ def test_paired_resamples(race, slides):
     options = {"paired": True, "method": "percentile", "n_resamples": 20_000, "confidence_level": 0.975, "rng": 0}
 
     def ours():
-        bootstrap._weights.cache_clear()
+        times_drawn.cache_clear()
         pairs = itertools.combinations([ArmResults((result,)) for result in results], 2)
         return [Bootstrap().test(*pair, ())[2]["high"] for pair in pairs]
 
@@ -169,3 +171,16 @@ def test_macenko(race, samples):
 
     found = race(f"Macenko, {len(patches)} patches", lambda: [normalised(each, CUSTOMARY) for each in patches], theirs)
     assert np.abs(np.subtract(found, theirs(), dtype=np.int16, casting="unsafe")).mean() < 2
+
+
+@pytest.mark.parametrize("across", [1, 4])
+def test_robust_tissue_beside_the_entropy_method(race, across):
+    """Fatty sections with a stroke of ink, which is the slow case for `robust`."""
+    density, _ = section("fat", rng := np.random.default_rng(0))
+    image = np.tile(scanned(density + stroke("blue", rng), rng), (across, across, 1))
+    found = race(
+        f"tissue, {across**2} sections",
+        lambda: robust_mask(image, 4, glass_colour(image, 4)),
+        lambda: entropy_mask(image),
+    )
+    assert 0.1 < found.mean() < 0.5

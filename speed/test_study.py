@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import cleanslide
-from cleanslide.artifact.pools.layout import Layout
 from cleanslide.cache.store import Cache
 from cohorts import cohort
 from figures import largest_gap
-from makers import dataset_at
+from makers import layouts_at
 
 POOLS = ["saturation", "entropy"]
 SIZES = {"small": (2560, 2048), "large": (6144, 5120)}
@@ -32,6 +31,7 @@ def ours(study, weights, name, cache=None, precision="auto", pools=POOLS, **more
         detector="knn:resnet18",
         params={"backbone": weights, "precision": precision},
         pools=pools,
+        protocol="paper",
         out=study["folder"] / name,
         cache=study["folder"] / f"{cache or name}-cache",
         overlays=False,
@@ -41,7 +41,7 @@ def ours(study, weights, name, cache=None, precision="auto", pools=POOLS, **more
 
 def layouts(study):
     cache = Cache.open(study["folder"] / "first-cache")
-    return [Layout.of(slide, cache) for slide in dataset_at(study["dataset"], cache).slides]
+    return layouts_at(study["dataset"], cache, "paper")
 
 
 def encoded(study):
@@ -92,6 +92,6 @@ def test_patchcore_script(once, benchmark, study, resnet18, fresh, keep_features
             for path, scores in fit.items():
                 np.save(maps / f"{path.stem}.npy", scores)
         shared = {"dataset": study["dataset"], "cache": study["folder"] / "first-cache", "overlays": False}
-        (theirs,) = cleanslide.score(maps=maps, name="script", out=fresh(), **shared).results
+        (theirs,) = cleanslide.score(maps=maps, name="script", protocol="paper", out=fresh(), **shared).results
         benchmark.extra_info[f"largest gap, {our.pool.name}"] = gap = largest_gap(our, theirs)
         assert gap < 0.002

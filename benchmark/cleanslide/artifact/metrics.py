@@ -94,7 +94,7 @@ class CellSample:
     def _curve(self, *classes: str) -> list[np.ndarray]:
         if classes not in self._curves:
             weights = self.negative_weights if classes == (UNANNOTATED,) else self.weights
-            self._curves[classes] = [weights[:, fold.members] @ fold.of(classes) for fold in self.folds]
+            self._curves[classes] = [_weighted(weights, fold, fold.of(classes)) for fold in self.folds]
         return self._curves[classes]
 
     def _sizes(self, classes: Sequence[str]) -> np.ndarray:
@@ -178,8 +178,8 @@ class CellSample:
         """Each fold is cut where 5% of its dense tissue is flagged. No annotated cell has a part in that."""
         by_fold, totals, sizes = [], [], np.zeros(len(self.slides))
         for fold, every in zip(() if self.is_mask else self.folds, self._curve(UNANNOTATED), strict=False):
-            dense = every - self.negative_weights[:, fold.members] @ fold.clear
-            by_fold.append(roc.sensitivity_at(RANKING_FP, dense, clear := self.weights[:, fold.members] @ fold.clear))
+            dense = every - _weighted(self.negative_weights, fold, fold.clear)
+            by_fold.append(roc.sensitivity_at(RANKING_FP, dense, clear := _weighted(self.weights, fold, fold.clear)))
             totals.append(clear[:, -1])
             sizes[fold.members] = fold.clear[:, -1]
         return Resampled.of(mean_of_defined(by_fold, len(self.weights), totals), self.slides, sizes)
@@ -194,6 +194,11 @@ class CellSample:
         known = all(slide.clear for slide in self.slides)
         part, whole = {"all": every, "clear_space": clear * known, "dense": (every - clear) * known}[tissue]
         return self.pooled((part, whole))
+
+
+def _weighted(weights: np.ndarray, fold: FoldCurves, counts: np.ndarray) -> np.ndarray:
+    """Returns one curve for each row of weights. It is laid out by column, which is how the metrics read it."""
+    return (counts.T @ weights.T[fold.members]).T
 
 
 def clean_fp_counts(slides: Sequence[SlideCounts], region: Region) -> Counts:
@@ -281,7 +286,7 @@ METRICS = MetricTable(
         "dice_at_threshold",
         "Dice of a mask",
         "The overlap of flagged and annotated cells at a mask's own operating point.",
-        lambda s: s.alone.over_folds(lambda *sides: roc.dice(*sides)[:, 1], of_masks=True),
+        lambda s: s.alone.over_folds(partial(roc.dice_at, 1), of_masks=True),
         tolerance=0.02,
     ),
     Metric(

@@ -207,7 +207,7 @@ class ArtifactView(View):
             needs += ", and a place in the data set's card" if truth.allowed else ""
             yield f"These types are shown apart, and not ranked: {', '.join(apart)}. A ranked type needs {needs}."
         if not truth.ranked:
-            yield "No artifact type is ranked, so no entry has a rank."
+            yield "No artifact type is ranked, so no entry has a rank. A card's [classes] can name and join types."
         elif truth.bare_folds and not all(entry.is_mask for entry in standings.entries):
             yield (
                 f"No artifact lies in fold {', '.join(truth.bare_folds)}, so score maps are not judged there, and "

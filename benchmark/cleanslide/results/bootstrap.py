@@ -37,7 +37,7 @@ def sample_weights(slides: Sequence[Drawn], resamples: int, seed: int = 0) -> np
 def _weights(cases: tuple[str, ...], resamples: int, seed: int) -> np.ndarray:
     names, case_of_slide = np.unique(cases, return_inverse=True)
     drawn = np.random.RandomState(seed).standard_exponential((resamples, len(names)))
-    weights = np.vstack([np.ones(len(cases)), drawn[:, case_of_slide]])
+    weights = np.asfortranarray(np.vstack([np.ones(len(cases)), drawn[:, case_of_slide]]))
     weights.flags.writeable = False
     return weights
 

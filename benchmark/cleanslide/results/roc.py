@@ -31,23 +31,28 @@ def sensitivity_at(rate: float, negatives: np.ndarray, positives: np.ndarray) ->
 
 def average_precision(negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
     """The integral of precision over recall, in closed form on each segment (as Davis and Goadrich interpolate)."""
-    flagged = negatives + positives
-    before, gained = flagged[:, :-1], np.diff(positives)
-    # The floor changes only the terms that are multiplied by 0.
-    slope = gained / np.maximum(np.diff(flagged), 1e-12)
-    growth = np.diff(np.log(np.maximum(flagged, 1e-12)))
-    area = slope * (gained + (positives[:, :-1] - slope * before) * growth)
-    return share(area.sum(axis=1), positives[:, -1] * (negatives[:, -1] > 0))
+    flagged = np.maximum(negatives + positives, 1e-12)  # The floor changes only terms that are multiplied by 0.
+    gaining = np.flatnonzero((positives[:, 1:] > positives[:, :-1]).any(axis=0))
+    before, after, found = flagged[:, gaining], flagged[:, gaining + 1], positives[:, gaining]
+    gained = positives[:, gaining + 1] - found
+    slope = gained / np.maximum(after - before, 1e-12)
+    # In place, since a board does this for thousands of resamples of each type, fold and result.
+    found -= slope * before
+    found *= np.log(np.divide(after, before, out=after), out=after)
+    found += gained
+    return share(np.einsum("ij,ij->i", slope, found), positives[:, -1] * (negatives[:, -1] > 0))
 
 
-def dice(negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
-    """Returns Dice at each threshold, or NaN where there is nothing to find."""
-    total = positives[:, -1:]
-    return share(2 * positives, (negatives + positives + total) * (total > 0))
+def dice_at(step: int, negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    """Returns NaN where there is nothing to find, as the other metrics do."""
+    found, total = positives[:, step], positives[:, -1]
+    return share(2 * found, (negatives[:, step] + found + total) * (total > 0))
 
 
 def best_dice(negatives: np.ndarray, positives: np.ndarray) -> np.ndarray:
-    return dice(negatives, positives).max(axis=1)
+    halves = negatives + positives
+    halves += np.where(positives[:, -1:] > 0, positives[:, -1:], np.nan)
+    return 2 * np.divide(positives, halves, out=halves).max(axis=1)
 
 
 def at_or_above(ordered: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
