@@ -244,6 +244,16 @@ def test_a_stain_distance_is_scipys_mahalanobis_distance(run, cohort, warm, tmp_
     }
 
 
+def test_the_verdicts_and_figure_on_clear_space_follow_from_the_committed_results(tmp_path):
+    folder, study = ROOT / "leaderboards/atlas-pools", read_study("atlas-pools")
+    results, stored = read_results(folder), json.loads((folder / "verdicts.json").read_text())
+    verdicts = [str(judge_in(study, comparison, results)) for comparison in study.comparisons]
+    assert verdicts == [str(cleanslide.Verdict.model_validate(each)) for each in stored]
+    (tmp_path / "results").symlink_to(folder / "results")
+    (figure,) = cleanslide.analyse("atlas-pools", out=tmp_path, figures_only=True).figures
+    assert (figure.name, Image.open(figure).width > 500) == ("clear-space-fp.png", True)
+
+
 def test_the_committed_phantom_study_has_all_13_verdicts_and_its_figures_follow_from_its_results(tmp_path):
     folder, study = ROOT / "leaderboards/paper-phantom", read_study("paper-phantom")
     results = read_results(folder)

@@ -91,4 +91,4 @@ class ClearSpace(BaseCriterion):
 
     def brief(self, figures: Figures) -> str:
         ratio = shown(figures["ratio"], places_for(lambda x: x <= self.max_ratio + SLACK, figures["ratio"], least=2))
-        return f"{figures['baseline']:.3f} to {figures['candidate']:.3f}, a ratio of {ratio}"
+        return f"{figures['baseline']:.4f} to {figures['candidate']:.4f}, a ratio of {ratio}"

@@ -10,9 +10,11 @@ from matplotlib.figure import Figure
 
 from cleanslide.artifact.criteria.attribution import clear_and_fp
 from cleanslide.artifact.criteria.base import ArmResults
-from cleanslide.artifact.metrics import CLEAR_SPACE_FP, RANKING_FP
+from cleanslide.artifact.metrics import CLEAR_SPACE_FP
 from cleanslide.artifact.protocol import Region
 from cleanslide.results.bootstrap import Resampled
+from cleanslide.results.difference import paired_difference
+from cleanslide.results.table import number
 from cleanslide.tools.analyse.adapters import Spectrum
 from cleanslide.tools.analyse.models import GROUPS, Profile
 
@@ -34,18 +36,21 @@ def _png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def clear_space_fp_figure(arms: Sequence[ArmResults]) -> bytes:
-    figure = Figure((7.5, 1.3 + 0.3 * len(arms)), layout="constrained")
-    axes, pools = figure.subplots(), [*dict.fromkeys(arm.pool for arm in arms)]
-    for row, arm in enumerate(arms):
-        found, style = Resampled.mean(arm.resampled(CLEAR_SPACE_FP)).estimate(), pools.index(arm.pool) % 6
-        if found.value is not None:
-            axes.plot([found.low or 0, found.high or found.value], [row] * 2, color=_COLOURS[style])
-            axes.plot(found.value, row, _MARKERS[style], color=_COLOURS[style])
-    axes.axvline(RANKING_FP, color="k", linestyle=":", linewidth=1)
-    axes.set_yticks(range(len(arms)), [_text(arm.name) for arm in arms])
-    axes.set(ylim=(len(arms) - 0.5, -0.5), xlim=(0, None), title=_text(arms[0].results[0].dataset.label))
-    axes.set_xlabel("FP in clear-space tissue, with its 95% interval. Dotted: FP in dense tissue.")
+def clear_space_fp_figure(pairs: Sequence[tuple[ArmResults, ArmResults]]) -> bytes:
+    """Shows each candidate's paired change from its baseline, with the two rates in its label."""
+    figure, labels = Figure((8, 1.3 + 0.45 * len(pairs)), layout="constrained"), []
+    axes = figure.subplots()
+    for row, pair in enumerate(pairs):
+        old, new = (arm.resampled(CLEAR_SPACE_FP) for arm in pair)
+        before, after = (number(Resampled.mean(side).values[0], 4) for side in (old, new))
+        labels.append(f"{_text(pair[1].name)}: {after}\nagainst {_text(pair[0].name)}: {before}")
+        _, change = paired_difference(old, new)
+        value, low, high = np.array([change.value, change.low, change.high], float)
+        axes.plot([low, high], [row, row], "-", value, row, "o", color=_COLOURS[0])
+    axes.axvline(0, color="k", linewidth=0.8)
+    axes.set_yticks(range(len(pairs)), labels, fontsize=9)
+    axes.set(ylim=(len(pairs) - 0.5, -0.5), title=_text(pairs[0][0].results[0].dataset.label))
+    axes.set_xlabel("Change in clear-space FP, with its 95% interval")
     return _png(figure)
 
 
@@ -60,13 +65,13 @@ def _by_fold(rungs: Sequence[Rung], region: Region, by_clear_space: bool, title:
         return None if rate is None else (place, rate)
 
     rates = []
-    for number, fold in enumerate([*(first.folds if len(first.folds) > 1 else ()), None]):
+    for index, fold in enumerate([*(first.folds if len(first.folds) > 1 else ()), None]):
         points = [found for place, (arm, _) in enumerate(rungs) if (found := point(place, arm, fold))]
         others = [found for place, (_, more) in enumerate(rungs) for arm in more if (found := point(place, arm, fold))]
         if not points:
             continue
         style: dict = (
-            {"color": _COLOURS[number % 6], "marker": _MARKERS[number % 6]} if fold else {"color": "k", "marker": "o"}
+            {"color": _COLOURS[index % 6], "marker": _MARKERS[index % 6]} if fold else {"color": "k", "marker": "o"}
         )
         axes.plot(*np.transpose(sorted(points)), label=_text(fold or "pooled"), linewidth=1.2 if fold else 2.4, **style)
         if others:

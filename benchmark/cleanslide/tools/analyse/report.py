@@ -80,11 +80,13 @@ def _result_figures(study: ArtifactStudy, results: Sequence[Result], out: Path) 
             return ArmResults(found)
         raise BadInput(f"{out}: has no result of the arm '{name}'. Run the study first.")
 
-    titles, on_clear_space = set[str](), dict[str, ArmResults]()
+    titles, on_clear_space = set[str](), list[tuple[ArmResults, ArmResults]]()
     for number, comparison in enumerate(study.comparisons, 1):
         for criterion in study.criteria_of(comparison).values():
             if isinstance(criterion, ClearSpace):
-                on_clear_space |= {name: results_of(name, comparison.seeds) for name in comparison.arms}
+                old, *_, new = (results_of(name, comparison.seeds) for name in comparison.arms)
+                check_comparable([old, new])
+                on_clear_space.append((old, new))
             if not isinstance(criterion, Ladder | Graded):
                 continue
             rungs = []
@@ -96,9 +98,8 @@ def _result_figures(study: ArtifactStudy, results: Sequence[Result], out: Path) 
             title = "ladder" if ladder else "clear-space"
             titles.add(title := f"{title}-{number}" if title in titles else title)
             yield title, (figures.ladder_figure if ladder else figures.clear_space_figure)(rungs, criterion.region)
-    if arms := [*on_clear_space.values()]:
-        check_comparable(arms)
-        yield "clear-space-fp", figures.clear_space_fp_figure(arms)
+    if on_clear_space:
+        yield "clear-space-fp", figures.clear_space_fp_figure(on_clear_space)
 
 
 def _tables(models: ModelAnalysis) -> Iterator[Table]:
