@@ -130,12 +130,12 @@ def activation_figure(profiles: Sequence[Profile], label: str) -> bytes:
 def spectra_figure(spectra: Sequence[Spectrum], label: str) -> bytes:
     figure = Figure((7.5, 4.4), layout="constrained")
     axes = figure.subplots()
-    for number, fit in enumerate(dict.fromkeys(each.fit for each in spectra)):
+    for index, fit in enumerate(dict.fromkeys(each.fit for each in spectra)):
         carried = np.cumsum(np.mean([each.mean_energy for each in spectra if each.fit == fit], axis=0))
         style: dict = {
-            "color": _COLOURS[number % 6],
-            "marker": _MARKERS[number % 6],
-            "linestyle": "-:"[number // 6 % 2],
+            "color": _COLOURS[index % 6],
+            "marker": _MARKERS[index % 6],
+            "linestyle": "-:"[index // 6 % 2],
         }
         axes.plot(np.arange(len(carried)) + 1, carried, label=_text(fit), **style)
     axes.set(xlabel="Largest singular values", ylabel="Share of a module's update that they carry", ylim=(0, 1.02))
