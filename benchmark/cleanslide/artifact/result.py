@@ -94,7 +94,8 @@ class Result(BaseResult):
         return [] if counted else ["ranked_share.*", "*fp.clear_space", "*fp.dense", CLEAR_SPACE_FP]
 
     def columns(self) -> dict[str, object]:
-        return {f"pool.{name}": getattr(self.pool.whole, name, None) for name in ("patches", "clear_space")}
+        pool = {f"pool.{name}": getattr(self.pool.whole, name, None) for name in ("patches", "clear_space")}
+        return {"protocol.name": self.protocol.name, **pool}
 
     def declarations(self) -> dict[str, object]:
         return {f"pool.{name}": value for name, value in self.pool.model_dump(exclude={"folds", "whole"}).items()}
