@@ -73,8 +73,8 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
             for test_on in dict.fromkeys([arm.test_on for arm in study.arms.values() if arm.pool == pool] or [None]):
                 taken = study.arms.get(name := self.label + _suffix(pool, test_on))
                 self.check_name_free(submission, name, taken, not taken or taken.pool == pool)
-                alike = [taken] if taken else study.arms_on(pool, test_on)
-                theirs = [seed for arm in alike for seed in study.seeds_of(arm)]
+                peers = [taken] if taken else study.arms_on(pool, test_on)
+                theirs = [seed for arm in peers for seed in study.seeds_of(arm)]
                 chosen = tuple(dict.fromkeys(seeds or theirs or study.seeds))
                 arms.append(ArtifactArm(name, submission, chosen, pool, test_on))
         pairs = [] if study.file else [Comparison(baseline=arms[0].name, candidate=arm.name) for arm in arms[1:]]

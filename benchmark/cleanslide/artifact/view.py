@@ -157,7 +157,8 @@ def _trade_off_plot(standings: Standings[Result]) -> Plot | None:
             standings,
             lambda each: (each.estimates[CLEAR_SPACE_FP], each.estimates[RANKED_BY]),
             "Up and to the left is better. Right of 0.05, fat and alveoli are flagged more often than dense tissue.",
-            *map(METRICS.label, (CLEAR_SPACE_FP, RANKED_BY)),
+            METRICS.label(CLEAR_SPACE_FP),
+            METRICS.label(RANKED_BY),
         )
 
     def point(entry: BoardEntry[Result]) -> tuple[Estimate, Estimate]:
