@@ -116,8 +116,8 @@ def test_a_readme_that_the_detector_reads_counts(run, tmp_path):
 
 def test_a_change_of_timestep_keeps_the_diffusion_models():
     source = (ROOT / "detectors/diffusion/detector.py").read_bytes()
-    assert unused_parameters(source, ["fit", "save"]) == {"timestep", "embedder", "embedder_layout"}
-    assert unused_parameters(source, ["encode_latents"]) >= {"timestep", "steps", "rate", "transformer"}
+    assert unused_parameters(source, ["fit", "save"]) == {"timestep", "smooth", "embedder", "embedder_layout"}
+    assert unused_parameters(source, ["encode_latents"]) >= {"timestep", "smooth", "steps", "rate", "transformer"}
     assert "timestep" not in unused_parameters(source, ["score"])
 
 
