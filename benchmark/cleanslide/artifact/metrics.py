@@ -232,21 +232,21 @@ def _sensitivity_at(percent: int) -> Metric:
     )
 
 
-_TISSUES: dict[Tissue, str] = {"all": "all tissue", "clear_space": "clear-space tissue", "dense": "dense tissue"}
+TISSUES: dict[Tissue, str] = {"all": "all tissue", "clear_space": "clear-space tissue", "dense": "dense tissue"}
 
 
 def _fp(tissue: Tissue) -> Metric:
     meaning = (
-        f"The share of the unannotated cells in {_TISSUES[tissue]}, on all slides, that is flagged at the thresholds "
+        f"The share of the unannotated cells in {TISSUES[tissue]}, on all slides, that is flagged at the thresholds "
         "with the best Dice, or by a mask."
     )
-    return Metric(f"fp.{tissue}", f"FP in {_TISSUES[tissue]}", meaning, lambda s: s.false_positives(tissue), False)
+    return Metric(f"fp.{tissue}", f"FP in {TISSUES[tissue]}", meaning, lambda s: s.false_positives(tissue), False)
 
 
 def _rule_fp(tissue: Tissue) -> Metric:
-    label = f"FP in {_TISSUES[tissue]} (paper's rule)"
+    label = f"FP in {TISSUES[tissue]} (paper's rule)"
     meaning = (
-        f"The share of the entropy region's unannotated cells in {_TISSUES[tissue]}, on all slides, that the paper's "
+        f"The share of the entropy region's unannotated cells in {TISSUES[tissue]}, on all slides, that the paper's "
         "rule flags."
     )
     return Metric(f"rule_fp.{tissue}", label, meaning, lambda s: s.rule_false_positives(tissue), False)
@@ -315,7 +315,7 @@ METRICS = MetricTable(
         "Average precision for one type, without the cells of other types.",
         lambda s, name: s.alone.over_folds(roc.average_precision, name),
     ),
-    *map(_fp, _TISSUES),
+    *map(_fp, TISSUES),
     Metric(
         CLEAR_SPACE_FP,
         "Clear-space FP at 5% in dense tissue",
@@ -332,7 +332,7 @@ METRICS = MetricTable(
     _clean_fp("entropy", "Clean FP (paper's rule)", tolerance=0.01),
     _clean_fp("saturation", "Clean FP, saturation region (paper's rule)"),
     _clean_fp("annotator", "Clean FP, annotator's region (paper's rule)"),
-    *map(_rule_fp, _TISSUES),
+    *map(_rule_fp, TISSUES),
     Metric(
         "sensitivity.*",
         "Sensitivity (paper's rule)",

@@ -13,6 +13,7 @@ from cleanslide.artifact.metrics import (
     METRICS,
     RANKED_BY,
     RANKING_FP,
+    TISSUES,
     CellSample,
     clean_fp_counts,
     ranked_counts,
@@ -35,7 +36,6 @@ from cleanslide.userfiles import as_bad_input, read_json
 
 CLEAN_FP = f"clean_fp.{PRIMARY_REGION}"
 _BY_TYPE = ("sensitivity_at_5pct_fp", "dice_by_class", "auroc_by_class", "average_precision_by_class")
-_TISSUES = ("all", "clear_space", "dense")
 _WHOLLY_RANKED = 0.95  # Outlines reach a little past the tissue's edge, so a smaller loss gets no remark.
 
 
@@ -66,8 +66,8 @@ def _detail_tables(standings: Standings[Result]) -> list[Table]:
         columns = {f"{metric}.{name}": label for name, label in types.items()}
         return table(f"{METRICS[f'{metric}.*'].label}, by type", columns)
 
-    fp = {f"fp.{tissue}": METRICS.label(f"fp.{tissue}") for tissue in _TISSUES}
-    rule = (CLEAN_FP, *(f"rule_fp.{tissue}" for tissue in _TISSUES), "precision", "f1")
+    fp = {f"fp.{tissue}": METRICS.label(f"fp.{tissue}") for tissue in TISSUES}
+    rule = (CLEAN_FP, *(f"rule_fp.{tissue}" for tissue in TISSUES), "precision", "f1")
     return [
         *map(by_type, _BY_TYPE),
         table(

@@ -203,7 +203,11 @@ def shown(value: float | None, places: int = 3) -> str:
     return "infinity" if value is None else f"{value:.{places}f}"
 
 
-def percent(share: float, at_least: float | None = None) -> str:
+def shown_ratio(ratio: float, at_most: float, least: int = 3) -> str:
+    return shown(ratio, places_for(lambda x: x <= at_most + SLACK, ratio, least=least))
+
+
+def percent(share: float, at_least: float) -> str:
     """Shows a share as a whole percentage or, if that would put it on the wrong side of its bar, with more digits."""
-    places = 2 if at_least is None else places_for(lambda x: x >= at_least - SLACK, share, least=2)
+    places = places_for(lambda x: x >= at_least - SLACK, share, least=2)
     return f"{round(share * 100, places - 2) + 0:.{places - 2}f}%"  # With no sign on a zero.

@@ -19,6 +19,7 @@ from cleanslide.artifact.criteria.base import (
     met_if,
     ratio_of,
     shown,
+    shown_ratio,
 )
 from cleanslide.artifact.criteria.ranking import ClearSpace, Ranking
 from cleanslide.artifact.protocol import PRIMARY_REGION, Region
@@ -42,9 +43,6 @@ class Ratio(BaseCriterion):
     def asks(self) -> str:
         return "the paper's rule flags clearly less of the clean slides, overall and in most folds"
 
-    def _shown(self, ratio: float) -> str:
-        return shown(ratio, places_for(lambda x: x <= self.max_ratio + SLACK, ratio))
-
     def test(self, baseline: ArmResults, candidate: ArmResults, via: Sequence[ArmResults]) -> Finding:
         sides = [(arm, arm.clean_fp(self.region)) for arm in (baseline, candidate)]
         before, after = (arm.rate(counts) for arm, counts in sides)
@@ -63,13 +61,13 @@ class Ratio(BaseCriterion):
         if ratio is None:
             return "not met", f"{text}: the baseline has none to lose.", figures
         text += (
-            f", a ratio of {self._shown(ratio)} (needs {self.max_ratio:g} or less), "
+            f", a ratio of {shown_ratio(ratio, self.max_ratio)} (needs {self.max_ratio:g} or less), "
             f"and is lower in {lower} of {len(folds)} folds with a clean slide (needs {needed})."
         )
         return met_if(ratio <= self.max_ratio + SLACK and lower >= needed), text, figures
 
     def brief(self, figures: Figures) -> str:
-        ratio = "no ratio" if figures["ratio"] is None else self._shown(figures["ratio"])
+        ratio = "no ratio" if figures["ratio"] is None else shown_ratio(figures["ratio"], self.max_ratio)
         return f"{ratio}, {figures['folds_lower']}/{len(figures['folds'])}"
 
 

@@ -14,12 +14,11 @@ from cleanslide.artifact.criteria.base import (
     Finding,
     Outcome,
     ratio_of,
-    shown,
+    shown_ratio,
 )
 from cleanslide.artifact.metrics import CLEAR_SPACE_FP, RANKED_BY
 from cleanslide.results.bootstrap import Estimate
 from cleanslide.results.difference import Lead, change_in_words, paired_difference
-from cleanslide.results.table import places_for
 from cleanslide.userfiles import StrictModel
 
 _MASKS_BY = "dice_at_threshold"
@@ -90,5 +89,5 @@ class ClearSpace(BaseCriterion):
         return "contradicted" if rise == "better" else "inconclusive", text, figures
 
     def brief(self, figures: Figures) -> str:
-        ratio = shown(figures["ratio"], places_for(lambda x: x <= self.max_ratio + SLACK, figures["ratio"], least=2))
+        ratio = shown_ratio(figures["ratio"], self.max_ratio, least=2)
         return f"{figures['baseline']:.4f} to {figures['candidate']:.4f}, a ratio of {ratio}"
