@@ -77,7 +77,7 @@ def write_embedder(path, layout):
 
 
 def pixcell(monkeypatch, **settings):
-    """The detector in this process, as the preset makes it."""
+    """The detector in this process, as the preset makes it, but giving its raw errors."""
     monkeypatch.syspath_prepend(FOLDER)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     spec = importlib.util.spec_from_file_location("diffusion_detector", FOLDER / "detector.py")
@@ -87,4 +87,4 @@ def pixcell(monkeypatch, **settings):
         for key, value in PIXCELL.items()
         if key not in ("weights", "encoders", "training_data", "gpu_memory_gb")
     }
-    return module.Detector(**params | {"tuner": tuner()} | settings)
+    return module.Detector(**params | {"smooth": 0, "tuner": tuner()} | settings)

@@ -151,7 +151,9 @@ def test_the_study_has_the_papers_arms_and_an_entrant_is_asked_all_its_questions
     kinds = [(arm.submission.label, arm.test_on) for arm in lineup.arms for _ in arm.seeds]
     assert [kinds.count(kind) for kind in dict.fromkeys(kinds)] == [8, 2, 2]
     assert all(
-        arm.submission.overrides == {"shift": False} for arm in lineup.arms if "diffusion" in arm.submission.label
+        arm.submission.overrides == {"shift": False, "smooth": 0}
+        for arm in lineup.arms
+        if "diffusion" in arm.submission.label
     )
     (entrant := ArtifactRun(PAPER, None)).choose_arms(RunRequest("texture"), Problems())
     assert (sum(len(arm.seeds) for arm in entrant.arms), len(entrant.comparisons)) == (10, 13)
