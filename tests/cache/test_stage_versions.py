@@ -12,18 +12,22 @@ from PIL import Image
 
 import cleanslide
 from cleanslide.cache.stages import STAGE_VERSIONS
-from cleanslide.data.phantom.recipes import sample_window
+from cleanslide.cache.store import Cache
+from cleanslide.data.datasets.listing import read_listing
+from cleanslide.data.phantom.recipes import read_recipes, sample_window
+from cleanslide.errors import Problems
 from makers import write_detector
 
 PINNED = {
-    "phantom": (1, 8.82471814),
+    "phantom": (2, 8.9057896),
+    "injected": (1, 19.521754),
     "decoded": (1, 50.8095231),
     "truth": (2, 0.0684374208),
     "tissue": (2, 141.112144),
     "layout": (2, 48.2232466),
     "patches": (2, 43.147062),
     "extracted": (1, 500.190091),
-    "tiles": (1, 208.911222),
+    "tiles": (2, 208.911222),
     "models": (1, 8.85731498),
     "maps": (1, 69.8602128),
     "supplied": (1, 38.792096),
@@ -99,7 +103,7 @@ def numbers_in(value):
 def arrays_in(file):
     if file.name == "entry.json":
         return [numbers_in(json.loads(file.read_text())["facts"])]
-    if file.suffix in (".npy", ".npz") and file.name != "ids.npy":
+    if file.suffix in (".npy", ".npz") and file.name not in ("ids.npy", "hashes.npy", "rows.npy"):
         return [*np.load(file).values()] if file.suffix == ".npz" else [np.load(file)]
     if file.suffix in (".png", ".tiff"):
         return [Image.open(file)]
@@ -122,7 +126,12 @@ def test_a_stage_whose_output_changes_has_a_new_version(tmp_path, cache):
     cleanslide.score(data / "study.toml", maps=data, name="given", out=tmp_path / "out", overlays=False)
     cleanslide.run(data / "tumor.toml", detector=data / "tumor", out=tmp_path / "tumor", overlays=False)
     sample_window(cache)
+    (card := tmp_path / "injected").mkdir()
+    (card / "dataset.toml").write_text('[injector]\nsource = "../data"')
+    elsewhere, problems = Cache.open(tmp_path / "other"), Problems()
+    (cache.root / "injected").mkdir()
+    read_recipes(read_listing(card, card, elsewhere, problems), elsewhere)[1][0].write(cache.root / "injected")
     found = {stage: (version, figure_of(cache.root / stage)) for stage, version in STAGE_VERSIONS.items()}
     # Processors round differently in the floating-point steps of drawing and normalising.
-    slack = {"phantom": 1e-4, "overlays": 1e-4, "extracted": 1e-5}
+    slack = {"phantom": 1e-4, "injected": 1e-4, "overlays": 1e-4, "extracted": 1e-5}
     assert found == {stage: (v, pytest.approx(x, rel=slack.get(stage, 1e-6))) for stage, (v, x) in PINNED.items()}

@@ -7,6 +7,8 @@ import pytest
 
 from cleanslide.data.annotations.masks import read_mask
 from cleanslide.data.datasets.listing import read_listing
+from cleanslide.data.injector import KINDS
+from cleanslide.data.phantom.marks import CLASSES, LABELS
 from cleanslide.data.phantom.recipes import SectionRecipe, draw_slide, read_recipes
 from cleanslide.errors import Problems
 
@@ -18,38 +20,38 @@ def clean():
     return draw_slide(CLEAN)
 
 
-@pytest.mark.parametrize("kind", ["focus", "fold", "pen", "bubble"])
-def test_a_mask_is_exactly_where_the_artifact_changed_the_slide(clean, kind):
-    pixels, labels, _ = draw_slide(dataclasses.replace(CLEAN, artifacts=(kind,)))
-    changed = (pixels != clean[0]).any(axis=2)
-    assert not changed[labels == 0].any()
-    assert changed[labels > 0].mean() > 0.5  # Blur does not alter the inside of a fat cell.
-    assert 0.01 < labels.astype(bool).mean() < 0.3
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_mask_is_exactly_where_the_artifacts_changed_the_slide(clean, kind):
+    pixels, marks, _ = draw_slide(dataclasses.replace(CLEAN, artifacts=(kind,)))
+    changed = (pixels != clean[0]).reshape(256, 8, 256, 8, 3).any(axis=(1, 3, 4))
+    assert not changed[marks.labels == 0].any()
+    assert changed[marks.labels == LABELS[kind]].mean() > 0.9
+    assert np.unique(marks.strengths).tolist() == [0, 250, 500, 1000]
 
 
 def test_a_slide_follows_its_seed(clean):
-    assert not clean[1].any()
+    assert not clean[1].labels.any()
     assert np.array_equal(draw_slide(CLEAN)[0], clean[0])
     assert (draw_slide(dataclasses.replace(CLEAN, seed=1))[0] != clean[0]).mean() > 0.5
 
 
 def test_what_is_drawn_is_what_this_version_of_the_generator_stands_for(clean):
-    """If this fails after a change to the drawing, raise `VERSION`: stored results rest on the old slides."""
+    """If this fails after a change to the drawing, raise `VERSIONS`: stored results rest on the old slides."""
     quarters = clean[0].reshape(2, 1024, 2, 1024, 3).mean(axis=(1, 3, 4))
     assert quarters.ravel().tolist() == pytest.approx([239.25, 223.55, 202.52, 187.72], abs=0.05)
 
 
-def test_a_slide_is_a_pyramid_with_its_pixel_size_and_airaqcs_colours(tmp_path):
+def test_a_slide_is_a_pyramid_with_its_pixel_size_and_a_mask(tmp_path):
     recipe = dataclasses.replace(CLEAN, artifacts=("pen", "fold"))
     recipe.write(tmp_path)
     with openslide.OpenSlide(tmp_path / "a.tiff") as slide:
         assert (slide.level_downsamples, float(slide.properties["openslide.mpp-x"])) == ((1, 4, 16), 1)
         read = np.asarray(slide.read_region((0, 0), 0, (2048, 2048)).convert("RGB"))
-    pixels, labels, _ = draw_slide(recipe)
+    pixels, marks, _ = draw_slide(recipe)
     assert np.abs(read.astype(int) - pixels).mean() < 4
-    mask = read_mask(tmp_path / "annotation.png", {})
-    assert mask.classes == ("unannotated", "fold", "pen")
-    assert np.array_equal(mask.labels > 0, labels > 0)
+    mask = read_mask(tmp_path / "annotation.png", CLASSES)
+    assert mask.classes == ("unannotated", "fold", "ignore", "pen")
+    assert np.array_equal(mask.labels > 0, marks.labels > 0)
 
 
 def test_the_cohort_is_shaped_like_the_papers(cache):

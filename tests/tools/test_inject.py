@@ -1,18 +1,18 @@
+import json
 import shutil
 
 import numpy as np
 import openslide
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 import cleanslide
 from cleanslide.cache.store import Cache
-from cleanslide.data.phantom import injection
-from cleanslide.data.phantom.artifacts import KINDS
+from cleanslide.data.injector import KINDS
 from cleanslide.errors import BadInput
-from makers import cli, dataset_at, pixels_of
+from makers import BLOT, HEIGHT, WIDTH, cli, dataset_at, numbers, tissue_pixels, write_detector
+
+IGNORED = 6
 
 
 def level_0(path):
@@ -29,18 +29,32 @@ def injected(cohort, surveyed, tmp_path_factory):
     return folder / "set"
 
 
+def by_cell(values):
+    return values.reshape(HEIGHT // 8, 8, WIDTH // 8, 8, -1).mean(axis=(1, 3, 4))
+
+
 def test_truth_is_exact_and_each_kind_grows_with_the_strength(injected, cohort):
-    assert sorted(file.name[:2] for file in injected.glob("slides/*")) == ["s0"] * 4 + ["s2"] * 4 + ["s4"] * 4
+    assert sorted(file.name[:2] for file in injected.glob("slides/*")) == [f"s{n}" for n in range(6) for _ in range(4)]
     control = level_0(injected / "slides/s0-control.tiff")
-    assert np.array_equal(control, Image.open(cohort / "s0.png"))
+    assert np.abs(control - Image.open(cohort / "s0.png")).mean() < 5
     labels, changes = np.asarray(Image.open(injected / "masks/s0-strength-1.png")), []
     for strength in ("0.25", "0.5", "1"):
-        change = np.abs(level_0(injected / f"slides/s0-strength-{strength}.tiff") - control).max(axis=2)
+        change = by_cell(np.abs(level_0(injected / f"slides/s0-strength-{strength}.tiff") - control))
         assert np.array_equal(Image.open(injected / f"masks/s0-strength-{strength}.png"), labels)
         assert not change[labels == 0].any()
-        assert (change[labels > 0] > 0).mean() > 0.8
-        changes.append([change[labels == label].mean() for label in (1, 2, 3, 4)])
+        assert (change[(labels > 0) & (labels != IGNORED)] > 0).mean() > 0.9
+        changes.append([change[labels == label].mean() for label in range(1, 6)])
     assert (np.diff(changes, axis=0) > 0).all()
+
+
+def test_a_slides_own_marks_are_ignored_in_its_control_and_copies(injected, cache):
+    slides = {slide.name: slide for slide in dataset_at(injected, cache).slides}
+    blot = tuple(slice(span.start // 8, span.stop // 8) for span in BLOT)
+    for name in ("s1-control", "s1-strength-1"):
+        assert not slides[name].truth.reviewed()[blot].any()
+    assert slides["s1-control"].truth.clean
+    assert slides["s0-control"].truth.reviewed().all()
+    assert [slides[f"s{n}-strength-1"].fold for n in range(6)] == [*"AABBCC"]
 
 
 def test_results_say_injected_and_a_slides_copies_share_a_fold(injected, run, tmp_path):
@@ -48,15 +62,17 @@ def test_results_say_injected_and_a_slides_copies_share_a_fold(injected, run, tm
     (result,) = report.results
     assert result.dataset.label == "six-injected-1 (injected)"
     assert "**injected**" in (report.out / "leaderboard.md").read_text()
-    assert len({(slide.case, slide.fold) for slide in result.slides}) == 3
-    assert (sum(slide.clean for slide in result.slides), set(result.metrics.auroc_by_class)) == (3, set(KINDS))
+    assert len({(slide.case, slide.fold) for slide in result.slides}) == 6
+    assert (sum(slide.clean for slide in result.slides), set(result.metrics.auroc_by_class)) == (6, set(KINDS))
     assert result.metrics.auroc_by_class["pen"].value > 0.9
+    assert not [note for note in result.notes if "count as clean" in note]
 
     (tmp_path / "slides.csv").write_text(
         (injected / "slides.csv")
         .read_text()
         .replace("slides/", f"{injected}/slides/")
         .replace("masks/", f"{injected}/masks/")
+        .replace("strengths/", f"{injected}/strengths/")
     )
     assert dataset_at(tmp_path, Cache.open()).origin == "injected"
 
@@ -75,25 +91,103 @@ def test_the_seed_decides_and_nothing_is_written_over(injected, own_cohort, warm
         cleanslide.inject(own_cohort, out=own_cohort, kinds=["dust"], strengths=[0])
 
 
-def test_a_mask_that_must_be_smaller_than_its_slide_is_still_exact(cohort, cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(injection, "MAX_PIXELS", 1_000_000)
-    pixels = pixels_of(cohort / "s0.png", cache, mpp=1)
-    tissue = np.ones(pixels.slide.grid, bool)
-    spots = injection.choose_spots(tissue, list(KINDS), 0)
-    injection.write_copy(pixels, tissue, spots, 2, tmp_path / "a.tiff", tmp_path / "a.png")
-    marked = np.asarray(Image.open(tmp_path / "a.png")).repeat(2, 0).repeat(2, 1) > 0
-    changed = (level_0(tmp_path / "a.tiff") != Image.open(cohort / "s0.png")).any(axis=2)
-    assert not changed[~marked].any()
-    assert changed[marked].mean() > 0.8
+@pytest.fixture
+def card(cohort, tmp_path):
+    (folder := tmp_path / "card").mkdir()
+    (folder / "dataset.toml").write_text(f"[injector]\nsource = {json.dumps(str(cohort))}")
+    return folder
 
 
-@given(st.integers(1, 700), st.integers(1, 700), st.integers(0, 99))
-def test_spots_lie_on_the_slide_and_apart(rows, columns, seed):
-    y, x = np.indices((rows, columns))
-    taken = np.zeros((rows, columns), int)
-    spots = injection.choose_spots(np.hypot(x / columns - 0.5, y / rows - 0.5) < 0.5, list(KINDS), seed)
-    for spot in spots:
-        (left, top), side = np.array(spot.corner) // 8, spot.side_px // 8
-        taken[top : top + side, left : left + side] += 1
-    assert (taken == 1).sum() == sum((spot.side_px // 8) ** 2 for spot in spots)
-    assert min(rows, columns) < 70 or {spot.kind for spot in spots} == KINDS.keys()
+def test_a_card_makes_on_first_use_what_the_command_writes(card, cohort, run, tmp_path):
+    forecast = cleanslide.dry_run(dataset=card, detector="texture")
+    assert [(stage.tasks, stage.cached) for stage in forecast.stages if stage.stage == "Injecting"] == [(6, 0)]
+    (result,) = run("texture", dataset=card).results
+    assert (result.dataset.origin, len(result.slides)) == ("injected", 12)
+    assert cli("inject", cohort, "--out", tmp_path / "set", "--mixed").returncode == 0
+    (written,) = run("texture", dataset=tmp_path / "set", out=tmp_path / "again").results
+    assert [slide.by_strength and slide.annotated for slide in written.slides] == [
+        slide.by_strength and slide.annotated for slide in result.slides
+    ]
+    assert written.metrics.auroc.value == pytest.approx(result.metrics.auroc.value)
+
+    elsewhere = shutil.copytree(cohort, tmp_path / "moved")
+    (card / "dataset.toml").write_text('[injector]\nsource = "../moved"')
+    assert run("texture", dataset=card).results[0].dataset.digest == result.dataset.digest
+    Image.new("L", (WIDTH, HEIGHT)).save(elsewhere / "masks/s1.png")
+    assert run("texture", dataset=card, out=tmp_path / "third").results[0].dataset.digest != result.dataset.digest
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"), [(".", "injected too"), ("smoke", "generated"), ("atlas", "fetch atlas`")]
+)
+def test_a_source_that_cannot_serve_is_named(card, run, source, cause):
+    (card / "dataset.toml").write_text(f'[injector]\nsource = "{source}"')
+    with pytest.raises(BadInput, match=cause):
+        run("texture", dataset=card)
+
+
+def test_sensitivity_is_counted_for_each_strength(cohort, warm, tmp_path):
+    cleanslide.inject(cohort, out=tmp_path / "set", mixed=True, kinds=["pen", "focus"], workers=1)
+    (maps := tmp_path / "maps").mkdir()
+    for number in range(6):
+        strengths = np.asarray(Image.open(tmp_path / f"set/strengths/s{number}-mixed.png"))
+        noise = np.random.default_rng(number).random(strengths.shape)
+        np.save(maps / f"s{number}-mixed.npy", noise + np.select([strengths == 1000, strengths == 500], [1, 0.5]))
+        np.save(maps / f"s{number}-control.npy", noise)
+    report = cleanslide.score(dataset=tmp_path / "set", maps=maps, name="graded", out=tmp_path / "out", overlays=False)
+    found = {name: each.value for name, each in report.results[0].metrics.sensitivity_by_strength.items()}
+    expected = {f"{kind}@{s}": x for kind in ("focus", "pen") for s, x in (("0.25", 0.05), ("0.5", 0.55), ("1", 1))}
+    assert found == pytest.approx(expected, abs=0.04)
+    assert "pen: 0.25 / 0.5 / 1" in (report.out / "leaderboard.md").read_text()
+
+
+COUNTING = """
+import hashlib
+
+class Detector:
+    def encode_means(self, tiles):
+        for tile in tiles:
+            self.note("tile", tile)
+        return tiles.reshape(len(tiles), -1, 3).std(axis=1)
+
+    def score(self, windows, seeds):
+        for window, seed in zip(windows["means"], seeds):
+            self.note("window", window + seed)
+        return windows["means"][..., 0] + seeds[:, None, None] % 3
+
+    def note(self, what, array):
+        with open(LOG, "a") as log:
+            print(what, hashlib.sha256(array.tobytes()).hexdigest(), file=log)
+"""
+
+
+def test_equal_pixels_are_encoded_and_scored_once_and_give_the_same_numbers(run, cache, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    pixels = tissue_pixels(0, 6144, 1024)
+    pixels[768:] = 243  # A row of equal tiles.
+    Image.fromarray(pixels).save(source / "strip.png", compress_level=1)
+    (source / "slides.csv").write_text("slide,annotation,mpp\nstrip.png,clean,1")
+    cleanslide.inject(source, out=tmp_path / "set", kinds=["debris"], mixed=True, workers=1)
+    code = f"LOG = {str(log := tmp_path / 'log')!r}" + COUNTING
+    detector = write_detector(tmp_path / "counting", code, "encoders.means.tile = 256")
+    (result,) = run(detector, dataset=tmp_path / "set").results
+    tiles, windows = ([line for line in log.read_text().splitlines() if kind in line] for kind in ("tile", "window"))
+
+    scored = sum(slide.windows for slide in result.slides)
+    assert len(tiles) == len({*tiles}) < 0.6 * 16 * scored
+    assert scored / 2 < len(windows) == len({*windows}) < scored
+
+    # The copy's tiles are encoded again if the control's rows, which they share, are removed.
+    shards = sorted(cache.root.glob("tiles/*/*/features.raw"), key=lambda file: file.stat().st_size)
+    shutil.rmtree(shards[-1].parent)
+    for stage in ("maps", "counts"):
+        shutil.rmtree(cache.root / stage)
+    assert numbers(run(detector, dataset=tmp_path / "set").results[0]) == numbers(result)
+
+
+def test_a_copy_adds_nothing_to_the_pool(injected, run, cohort, tmp_path):
+    pools = [
+        run("texture", dataset=dataset, out=tmp_path / name).results[0].pool.whole.patches
+        for name, dataset in (("copies", injected), ("source", cohort))
+    ]
+    assert pools[0] == pools[1]

@@ -135,7 +135,8 @@ def ungenerated_cohort(listing: Listing, protocol: ProtocolOptions, cache: Cache
     for index, (row, recipe) in enumerate(zip(listing.rows, recipes, strict=True)):
         entry, size = recipe.entry(cache), (recipe.width_px, recipe.height_px)
         header = Slide(row.slide, "generic-tiff", (size,), (1.0,), MPP, 0, size)
-        pixels, fold = Pixels(header, entry.key, entry, HashedFiles((), "", (), cache)), row.fold or f"F{index % 4 + 1}"
+        key = digest(entry.key, name := row.slide.stem)
+        pixels, fold = Pixels(header, key, entry, HashedFiles((), "", (), cache)), row.fold or f"F{index % 4 + 1}"
         truth = Truth(entry, (None, None), (), False, ())
-        slides.append(LabelledSlide(recipe.name, row.case or recipe.name, fold, entry.key, pixels, truth))
+        slides.append(LabelledSlide(name, row.case or name, fold, key, pixels, truth))
     return Cohort.of(listing, Dataset(listing.name, listing.path, "", "synthetic", tuple(slides), ()), protocol, cache)

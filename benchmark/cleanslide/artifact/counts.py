@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import prod
 from pathlib import Path
 
@@ -51,7 +52,8 @@ class SlideMap:
     def key(self) -> tuple[object, ...]:
         """Covers all that its counts depend on."""
         slide = self.layout.slide
-        return self.entry.key, self.layout.entry.key, slide.name, slide.case, slide.truth.clean
+        strengths = slide.strengths and slide.strengths.entry.key
+        return self.entry.key, self.layout.entry.key, slide.name, slide.case, slide.truth.clean, strengths
 
     @property
     def memory_mb(self) -> float:
@@ -102,7 +104,7 @@ class FoldEvaluation(EntryTask):
                 cuts, curves = count_curves(self._by_class(blur), Path(spill), by_type=not self._is_paper)
         files = [draft.path / f"{index}.npz" for index in range(len(self.maps))]
         slides = [
-            self._count(each, bounds, curve, _clear_steps(each, blur, cuts), file)
+            self._count(each, bounds, curve, _part_steps(each, blur, cuts), file)
             for each, curve, file in zip(self.maps, curves, files, strict=True)
         ]
         if not self._is_paper:
@@ -137,7 +139,7 @@ class FoldEvaluation(EntryTask):
         each: SlideMap,
         bounds: dict[Region, tuple[float, float]],
         curve: CurveCounts | None,
-        clear_steps: list[int],
+        parts: dict[str, list[int]],
         flags_file: Path,
     ) -> SlideCounts:
         layout, slide = each.layout, each.layout.slide
@@ -165,6 +167,7 @@ class FoldEvaluation(EntryTask):
             scores, cells = each.scored(RANKED)
             point = RegionCounts(cells=by_class(cells), flagged=by_class(cells & (scores >= 0.5)))
         unscored = np.isnan(scores) & (layout.region(RANKED) | layout.region("annotator"))
+        clear_steps = parts.pop(CLEAR)
         return SlideCounts(
             name=slide.name,
             case=slide.case,
@@ -177,12 +180,15 @@ class FoldEvaluation(EntryTask):
             point=point,
             clear=ClearCounts(cells=clear_steps[-1], at_or_above=clear_steps[:-1], rule=in_clear),
             annotated={name: count for name, count in by_class(labels > 0).items() if name != UNANNOTATED},
+            by_strength=parts or None,
             cell_mm2=round(slide.pixels.slide.cell_mm2, 12),
         )
 
 
-def _clear_steps(each: SlideMap, blur: tuple[float, float] | None, cuts: np.ndarray) -> list[int]:
-    """Counts the unannotated cells of clear-space tissue at or above each cut, and then all of them."""
-    scores, cells = each.ranked(blur)
-    values = np.sort(scores[cells & each.layout.region(CLEAR) & (each.layout.slide.truth.labels() == 0)])
-    return [*roc.at_or_above(values, cuts).tolist(), len(values)]
+def _part_steps(each: SlideMap, blur: tuple[float, float] | None, cuts: np.ndarray) -> dict[str, list[int]]:
+    """Counts the cells at or above each cut, and then all: of unannotated clear space, and of each strength."""
+    (scores, cells), slide = each.ranked(blur), each.layout.slide
+    clear = CLEAR, each.layout.region(CLEAR) & (slide.truth.labels() == 0)
+    parts = chain([clear], slide.strengths.parts(slide.truth) if slide.strengths else ())
+    ranked = ((name, np.sort(scores[cells & part])) for name, part in parts)
+    return {name: [*roc.at_or_above(values, cuts).tolist(), len(values)] for name, values in ranked}

@@ -18,6 +18,7 @@ from cleanslide.artifact.slide_counts import (
     artifact_types,
     fold_curves,
     ranked_types,
+    strength_parts,
 )
 from cleanslide.data.constants import OTHER, UNANNOTATED
 from cleanslide.results import roc
@@ -27,6 +28,7 @@ from cleanslide.results.metrics import Metric, MetricSet, MetricTable
 OPERATING_FP = (0.01, 0.05)
 RANKING_FP = 0.05
 RANKED_BY = "mean_sensitivity_at_5pct_fp"
+BY_STRENGTH = "sensitivity_by_strength"
 CLEAR_SPACE_FP = "clear_space_fp_at_5pct_dense"
 Counts = tuple[np.ndarray, np.ndarray]  # A numerator and a denominator for each slide.
 Tissue = Literal["all", "clear_space", "dense"]
@@ -269,6 +271,13 @@ METRICS = MetricTable(
     ),
     _sensitivity_at(1),
     _sensitivity_at(5),
+    Metric(
+        f"{BY_STRENGTH}.*",
+        "Sensitivity at 5% FP",
+        "The same for the injected artifacts of one type and strength, named as in `fold@0.25`.",
+        lambda s, name: s.over_folds(partial(roc.sensitivity_at, RANKING_FP), name),
+        keys=lambda s: strength_parts(s.slides),
+    ),
     Metric(
         "dice",
         "Dice (upper bound)",

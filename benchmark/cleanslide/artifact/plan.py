@@ -82,7 +82,7 @@ def layout_plan(cohorts: Iterable[Cohort], with_pools: bool) -> Plan:
         scored, pooled = cohort.layouts.values(), cohort.pooled.layouts.values()
         for layout in scored:
             found(layout)
-        for layout in pooled if with_pools else ():
+        for layout in (each for each in pooled if with_pools and not each.slide.control):
             plan.add(MeasurePool(layout.stats, layout), found(layout), layout.slide.identity)
         for layout in (*scored, *pooled) if with_pools and cohort.fit_on else ():
             plan.add(MeasureStain(layout.stain, layout), found(layout), layout.slide.identity)

@@ -170,7 +170,9 @@ class Result(BaseResult):
                     f"slide {slide.name} has a curve that does not rise, threshold by threshold, to its cells"
                 )
             if not _parts_fit(slide):
-                raise ValueError(f"slide {slide.name} has counts of clear space or annotation that its cells rule out")
+                raise ValueError(
+                    f"slide {slide.name} has counts of clear space, strength or annotation that its cells rule out"
+                )
         return self
 
 
@@ -180,11 +182,11 @@ def _parts_fit(slide: SlideCounts) -> bool:
     types = slide.ranked.keys() - {UNANNOTATED}
     if slide.annotated is not None and any(slide.ranked[name] > slide.annotated.get(name, 0) for name in types):
         return False
-    if not slide.clear:
-        return True
-    region = slide.regions[PRIMARY_REGION]
-    pairs = [
-        ([0, *slide.clear.at_or_above, slide.clear.cells], slide.steps.get(UNANNOTATED, [])),
-        ([0, *slide.clear.rule], [0, region.false_positives, region.total - region.annotated]),
-    ]
+    region, steps = slide.regions[PRIMARY_REGION], slide.steps
+    pairs = [([0, *part], steps.get(name.rpartition("@")[0], [])) for name, part in (slide.by_strength or {}).items()]
+    if slide.clear:
+        pairs += [
+            ([0, *slide.clear.at_or_above, slide.clear.cells], steps.get(UNANNOTATED, [])),
+            ([0, *slide.clear.rule], [0, region.false_positives, region.total - region.annotated]),
+        ]
     return all(len(part) == len(whole) and part == sorted(part) and all(map(le, part, whole)) for part, whole in pairs)

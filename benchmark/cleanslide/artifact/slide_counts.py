@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -73,6 +74,9 @@ class SlideCounts(StrictModel):
     point: RegionCounts | None = Field(None, description="For a mask: its flags on the cells that a curve has.")
     clear: ClearCounts | None = None
     annotated: dict[str, Count] | None = Field(None, description="All of its annotated cells, ranked or not.")
+    by_strength: dict[Annotated[str, Field(pattern=r"^.+@\d+(\.\d+)?$")], list[Count]] | None = Field(
+        None, description="For injected artifacts, as in `fold@0.25`: the ranked cells at each threshold, and then all."
+    )
     cell_mm2: float = Field((CELL_PX * MPP / 1000) ** 2, gt=0)
 
     @property
@@ -97,6 +101,12 @@ class FoldRule(StrictModel):
 
 def artifact_types(slides: Sequence[SlideCounts]) -> list[str]:
     return sorted({name for slide in slides for name in slide.regions[SENSITIVITY_REGION].cells} - {UNANNOTATED, OTHER})
+
+
+def strength_parts(slides: Sequence[SlideCounts]) -> list[str]:
+    """Returns names such as `fold@0.25`, by type and then from the faintest."""
+    names = {name for slide in slides for name in slide.by_strength or ()}
+    return sorted(names, key=lambda name: (name.rpartition("@")[0], float(name.rpartition("@")[2])))
 
 
 def ranked_mm2(slides: Sequence[SlideCounts], name: str) -> float:
@@ -124,9 +134,11 @@ class FoldCurves:
     members: list[int]  # Where its slides are in the list that it was made from.
     counts: dict[str, np.ndarray]  # By class.
     clear: np.ndarray  # The unannotated cells in clear-space tissue.
+    by_strength: dict[str, np.ndarray]  # Parts of the classes.
 
     def of(self, classes: Collection[str]) -> np.ndarray:
-        return sum((self.counts[name] for name in classes if name in self.counts), 0 * self.counts[UNANNOTATED])
+        known = self.by_strength | self.counts
+        return sum((known[name] for name in classes if name in known), 0 * self.counts[UNANNOTATED])
 
     def step_at(self, rate: float) -> int:
         """Returns the last column at which at most this share of the unannotated cells is flagged."""
@@ -140,10 +152,13 @@ def fold_curves(slides: Sequence[SlideCounts]) -> list[FoldCurves]:
         curves = {index: steps for index, steps in every.items() if slides[index].fold == fold}
         shape = len(curves), len(next(iter(curves.values()))[UNANNOTATED])
         counts, clear = {name: np.zeros(shape) for steps in curves.values() for name in steps}, np.zeros(shape)
+        graded: dict[str, np.ndarray] = {}
         for row, (index, steps) in enumerate(curves.items()):
+            for name, cells in (slides[index].by_strength or {}).items():
+                graded.setdefault(name, np.zeros(shape))[row, 1:] = cells
             for name, cells in steps.items():
                 counts[name][row] = cells
             if found := slides[index].clear:
                 clear[row] = [0, *found.at_or_above, found.cells]
-        folds.append(FoldCurves(fold, [*curves], counts, clear))
+        folds.append(FoldCurves(fold, [*curves], counts, clear, graded))
     return folds

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 
@@ -9,6 +10,7 @@ from cleanslide.artifact.compare import arm_of, judge_pair, questions, study_ver
 from cleanslide.artifact.criteria.base import percent
 from cleanslide.artifact.criteria.verdict import Verdict
 from cleanslide.artifact.metrics import (
+    BY_STRENGTH,
     CLEAR_SPACE_FP,
     METRICS,
     RANKED_BY,
@@ -20,7 +22,7 @@ from cleanslide.artifact.metrics import (
 )
 from cleanslide.artifact.protocol import MIN_TYPE_CASES, MIN_TYPE_MM2, PRIMARY_REGION, SENSITIVITY_REGION
 from cleanslide.artifact.result import Result
-from cleanslide.artifact.slide_counts import SlideCounts
+from cleanslide.artifact.slide_counts import SlideCounts, strength_parts
 from cleanslide.artifact.study import ArtifactStudy
 from cleanslide.data.constants import UNANNOTATED
 from cleanslide.errors import BadInput, shorten_list
@@ -69,7 +71,9 @@ def _detail_tables(standings: Standings[Result]) -> list[Table]:
     fp = {f"fp.{tissue}": METRICS.label(f"fp.{tissue}") for tissue in TISSUES}
     rule = (CLEAN_FP, *(f"rule_fp.{tissue}" for tissue in TISSUES), "precision", "f1")
     return [
-        *map(by_type, _BY_TYPE),
+        by_type(_BY_TYPE[0]),
+        _by_strength(truth, entries),
+        *map(by_type, _BY_TYPE[1:]),
         table(
             "False positives on all slides",
             fp | {CLEAR_SPACE_FP: METRICS.label(CLEAR_SPACE_FP)},
@@ -87,6 +91,18 @@ def _detail_tables(standings: Standings[Result]) -> list[Table]:
         by_type("sensitivity"),
         _detectors_and_pools(standings.entries),
     ]
+
+
+def _by_strength(truth: CellSample, entries: Sequence[BoardEntry[Result]]) -> Table:
+    types = [[*names] for _, names in groupby(strength_parts(truth.slides), lambda name: name.rpartition("@")[0])]
+    header = [f"{names[0].rpartition('@')[0]}: {' / '.join(n.rpartition('@')[2] for n in names)}" for names in types]
+    rows = [
+        [each.name, *(" / ".join(number(each.value(f"{BY_STRENGTH}.{name}"), 2) for name in names) for names in types)]
+        for each in entries
+        if types and not each.is_mask
+    ]
+    note = "Each cell gives one figure for each strength in its heading, from the faintest."
+    return Table("Sensitivity at 5% FP, by strength", ["Arm", *header], rows, note)
 
 
 def _losses(truth: CellSample) -> Iterator[str]:

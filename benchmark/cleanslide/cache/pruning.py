@@ -20,7 +20,7 @@ PARTS = {
     "extracted": ("The tumour track's patches", ["extracted"]),
     "weights": ("Weights from a URL", ["weights"]),
     "images": ("Container images", ["images"]),
-    "phantom": ("Generated slides", ["phantom"]),
+    "phantom": ("Generated and injected slides", ["phantom", "injected"]),
     "decoded": ("Plain images, decoded", ["decoded"]),
     "tissue": ("Truth, tissue and patches", ["truth", "tissue", "layout", "patches"]),
     "tiles": ("Encoders' outputs", ["tiles"]),

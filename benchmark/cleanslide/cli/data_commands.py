@@ -128,18 +128,19 @@ def inject(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the new data set.")],
     kinds: Annotated[
         list[str] | None,
-        Option("--kind", metavar="K", help="Inject this type. Repeatable.  [default: focus, fold, pen, bubble]"),
+        Option("--kind", metavar="K", help="Inject this type. Repeatable.  [default: all five]"),
     ] = None,
     strengths: Annotated[
         list[float] | None,
         Option("--strength", metavar="S", help="Use this strength. Repeatable.  [default: 0.25, 0.5, 1]"),
     ] = None,
+    mixed: Annotated[bool, Option("--mixed", help="Put every strength in one copy of each slide.")] = False,
     seed: Annotated[int, Option(metavar="N", help="The seed of the artifacts' places and shapes.")] = 0,
     assume_clean: Annotated[bool, Option("--assume-clean", help="Take unlabelled slides as clean too.")] = False,
     executor: a.Executor = "local",
     workers: a.Workers = None,
 ) -> None:
-    """Make a benchmark with exact truth from copies of clean slides."""
+    """Make a benchmark with exact truth from copies of your slides."""
     print(a.with_progress(cleanslide.inject, locals()))
 
 

@@ -1,5 +1,6 @@
 """Tasks that get a data set's slides ready: generating synthetic ones, and hashing large ones in parallel."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,7 @@ from cleanslide.data.datasets.card import Card
 from cleanslide.data.datasets.dataset import open_row
 from cleanslide.data.datasets.listing import Listing
 from cleanslide.data.datasets.slide_list import Row
+from cleanslide.data.phantom.injection import InjectionRecipe
 from cleanslide.data.phantom.recipes import AnyRecipe, read_recipes
 from cleanslide.data.slides.reader import Pixels
 from cleanslide.errors import Problems
@@ -37,6 +39,19 @@ class Generate(EntryTask):
 
 
 @dataclass(frozen=True)
+class Inject(Generate):
+    stage = "Injecting"
+    recipe: InjectionRecipe
+
+    @property
+    def memory_mb(self) -> float:
+        return self.recipe.memory_mb
+
+    def disk_bytes(self, sizes: FeatureSizes) -> int:
+        return self.recipe.disk_bytes
+
+
+@dataclass(frozen=True)
 class OpenSlide(EntryTask):
     """Leaves a slide's digest and truth in the cache."""
 
@@ -57,16 +72,26 @@ class OpenSlide(EntryTask):
 
 
 def generation_plan(listing: Listing, cache: Cache) -> Plan:
-    return Plan.of({each.name: Generate(each.entry(cache), each) for each in read_recipes(listing, cache)[1]})
+    return _plan(read_recipes(listing, cache)[1], cache)
+
+
+def _plan(recipes: Sequence[AnyRecipe], cache: Cache) -> Plan:
+    def task(recipe: AnyRecipe) -> Generate:
+        entry = recipe.entry(cache)
+        return Inject(entry, recipe) if isinstance(recipe, InjectionRecipe) else Generate(entry, recipe)
+
+    return Plan.of({recipe.name: task(recipe) for recipe in recipes})
 
 
 def generated(listing: Listing, context: RunContext, problems: Problems) -> Listing:
-    """Makes the slides of a generated data set, and returns its listing with their paths. Others pass unchanged."""
-    if listing.card.generator:
-        plan = generation_plan(listing, context.cache)
+    """Makes any slides that are made on first use, and returns the listing with their paths."""
+    if listing.source:
+        open_in_parallel(listing.source, "exact", context)
+    listing, recipes = read_recipes(listing, context.cache)
+    if recipes:
         problems.raise_any()
-        run_checked(plan, context)
-    return read_recipes(listing, context.cache)[0]
+        run_checked(_plan(recipes, context.cache), context)
+    return listing
 
 
 def open_in_parallel(listing: Listing, level: Level, context: RunContext) -> None:

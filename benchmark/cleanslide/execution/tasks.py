@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache as once
+from itertools import chain
 from math import ceil
 from pathlib import Path
 
@@ -93,8 +94,12 @@ def plan_encoding(plan: Plan, requests: Iterable[FeatureRequest]) -> dict[Path, 
     # The order of the folders' digests says nothing about a slide's class or fold.
     merged.sort(key=lambda request: request[0].folder)
     for group in group_by(merged, lambda request: request[0].detector.stages[f"encode_{request[0].encoder}"].key):
-        count = ceil(len(group) / group[0][0].images.sets_per_task)
-        for part in (group[first::count] for first in range(count)):
+        # A store comes after the one whose rows it shares, in the same task.
+        families = group_by(
+            sorted(group, key=lambda each: bool(each[0].base)), lambda each: (each[0].base or each[0]).folder
+        )
+        count = ceil(len(families) / group[0][0].images.sets_per_task)
+        for part in ([*chain(*families[first::count])] for first in range(count)):
             tasks |= dict.fromkeys((store.folder for store, _ in part), plan.add(Encode(tuple(part))))
     return tasks
 

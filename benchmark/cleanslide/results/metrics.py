@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from pydantic import Field, create_model
@@ -28,6 +29,7 @@ class Metric:
     compute: Callable[..., Resampled]  # Takes a sample, and the class if there is one.
     higher_is_better: bool = True
     tolerance: float | None = None  # How much worse `check` lets it get by default. With None it is not held.
+    keys: Callable[[Any], Sequence[str]] = attrgetter("classes")  # What `*` stands for, in a sample.
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -70,7 +72,7 @@ class MetricTable:
         return metric.label + (f", {name.partition('.')[2]}" if metric.name.endswith("*") else "")
 
     def names(self, sample: Sample) -> list[str]:
-        keys = [(metric.name, sample.classes if metric.name.endswith("*") else [""]) for metric in self.metrics]
+        keys = [(metric.name, metric.keys(sample) if metric.name.endswith("*") else [""]) for metric in self.metrics]
         return [name.removesuffix("*") + key for name, classes in keys for key in classes]
 
     def compute(self, name: str, sample: Sample) -> Resampled:

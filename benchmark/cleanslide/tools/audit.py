@@ -1,7 +1,7 @@
 """`audit` compares the pools that the tissue methods would give, with no labels and no training."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -195,6 +195,7 @@ def audit(
             raise BadInput(f"{listing.path}: lacks the masks that the pool '{pool}' is made from.")
         ink_file = Path(ink) if ink else listing.ink_list
         listed = read_ink_list(ink_file, cohort.listing, cohort.dataset) if ink_file else None
+        cohort = replace(cohort, layouts={n: each for n, each in cohort.layouts.items() if not each.slide.control})
         run_checked(layout_plan([cohort], with_pools=True), context)
 
         patches = [patch for layout in cohort.layouts.values() for patch in patches_of(layout, methods)]

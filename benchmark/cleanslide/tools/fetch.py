@@ -71,6 +71,7 @@ def fetch(
     store, problems, report = Cache.open(cache), Problems(), progress or (lambda *_: None)
     listing = find_listing(dataset, Path(), store, problems)
     problems.raise_any()
+    listing = listing.source or listing
     downloads = listing.card.downloads
     if not downloads:
         raise BadInput(f"{listing.name}: its card names no downloads, so there is nothing to fetch.")
@@ -128,6 +129,7 @@ def unfetched(study: str | None, dataset: str | None, fit_on: str | None) -> lis
         chosen = artifact_study(choose_study(study, dataset, fit_on))
         for name in filter(None, [chosen.dataset, chosen.fit_on]):
             listing = find_listing(name, chosen.folder, Cache.open(), Problems())
+            listing = listing.source or listing
             found += [listing.path.parent] * bool(listing.card.downloads and shortfall(listing))
     return found
 

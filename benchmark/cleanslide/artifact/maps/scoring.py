@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache as once
+from itertools import chain
 from math import prod
 from typing import ClassVar
 
@@ -23,7 +24,7 @@ from cleanslide.runtime import calls
 from cleanslide.runtime.batches import batches, prefetch, shuffled
 from cleanslide.runtime.calls import Cost, finish_stage
 from cleanslide.runtime.detector import SCORE, Detector
-from cleanslide.runtime.features import SHARD_PIXELS, FeatureRequest, FeatureStore, read_features
+from cleanslide.runtime.features import SHARD_PIXELS, FeatureRequest, FeatureStore, content_hash, read_features
 from cleanslide.runtime.fitting import Fit
 from cleanslide.runtime.manifest import Use
 from cleanslide.runtime.process import Arrays, Process, Settings
@@ -73,7 +74,8 @@ class Inputs:
     def store(self, encoder: str, slide: LabelledSlide) -> FeatureStore:
         if (key := (encoder, slide.pixels.key)) not in self._stores:
             tiles = Tiles(slide, self._detector.encoders[encoder].tile)
-            self._stores[key] = FeatureStore.of(self._detector, encoder, tiles, self._cache)
+            base = self.store(encoder, slide.control) if slide.control else None
+            self._stores[key] = FeatureStore.of(self._detector, encoder, tiles, self._cache, base)
         return self._stores[key]
 
     def requests(self, boxes: Iterable[tuple[LabelledSlide, Sequence[Corner]]]) -> list[FeatureRequest]:
@@ -150,7 +152,9 @@ class ScoreSlides(ScoreTask):
         total, scored = sum(len(layout.windows) for layout in self.layouts), 0
         with ExitStack() as running:
             start = once(lambda: running.enter_context(self.fit.ready(context.settings, context.cache)))
-            for group in batches(entries, 1 if self.apart else _GROUP_SLIDES):
+            families = group_by(entries, lambda pair: pair[1].slide.original.name)
+            for several in batches(families, 1 if self.apart else _GROUP_SLIDES):
+                group = sorted(chain(*several), key=lambda pair: pair[0].key)
                 with ExitStack() as writing:
                     drafts = [
                         (draft, each) for entry, each in group if (draft := writing.enter_context(entry.writing()))
@@ -169,11 +173,18 @@ class ScoreSlides(ScoreTask):
         parts = [
             *batches(shuffled(places, seed, [each.slide.identity for each in layouts]), process.settings.batch_size)
         ]
+        scored: dict[object, np.ndarray] = {}
         with closing(prefetch(inputs.windows, parts, _BATCHES_AHEAD)) as read:
             for batch, windows in zip(parts, read, strict=True):
-                seeds = [window_seed(seed, slide.identity, corner) for slide, corner in batch]
-                for (slide, corner), window in zip(batch, calls.score(process, windows, seeds), strict=True):
-                    scores[slide.name][corner] = window
+                # A copy's window has the seed of the control's. If it has the same content too, it is scored once.
+                seeds = [window_seed(seed, slide.original.identity, corner) for slide, corner in batch]
+                keys = [(seed, content_hash(*arrays)) for seed, *arrays in zip(seeds, *windows.values(), strict=True)]
+                if new := [*{key: index for index, key in enumerate(keys) if key not in scored}.values()]:
+                    some = windows if len(new) == len(batch) else {name: each[new] for name, each in windows.items()}
+                    found = calls.score(process, some, [seeds[index] for index in new])
+                    scored |= zip((keys[index] for index in new), found, strict=True)
+                for (slide, corner), key in zip(batch, keys, strict=True):
+                    scores[slide.name][corner] = scored[key]
                 yield len(batch)
         costs = [fit_cost.divided(len(self.layouts)), finish_stage(process, SCORE, began).divided(len(drafts))]
         for draft, layout in drafts:
@@ -183,4 +194,4 @@ class ScoreSlides(ScoreTask):
 
 
 def map_entry(fit: Fit, layout: Layout, cache: Cache) -> Entry:
-    return cache.entry("maps", fit.scoring_key, layout.slide.identity, layout.slide.pixels.key, layout.windows)
+    return cache.entry("maps", fit.scoring_key, layout.slide.original.identity, layout.slide.pixels.key, layout.windows)

@@ -84,7 +84,9 @@ class PoolSpec:
 
 
 def build_pool(spec: PoolSpec, training: Sequence[Layout]) -> Pool:
-    rule, layouts = spec.rule, sorted(training, key=lambda layout: layout.slide.identity)
+    # An injected copy's clean patches are its control's over again.
+    layouts = sorted((each for each in training if not each.slide.control), key=lambda layout: layout.slide.identity)
+    rule = spec.rule
     picked = [spec.patches(layout) for layout in layouts]
     inked = sum(len(layout.patches(rule.tissue)) for layout in layouts) - sum(map(len, picked))
     if spec.size_of:

@@ -149,7 +149,7 @@ def _inputs(spec: PoolSpec, cohort: Cohort) -> str | None:
 def pool_notes(spec: PoolSpec, pools: Mapping[str, Pool], cohort: Cohort) -> Iterator[str]:
     if not pools:
         return
-    layouts = [*cohort.pooled.layouts.values()]
+    layouts = [each for each in cohort.pooled.layouts.values() if not each.slide.control]
     if cohort.fit_on:
         yield from (f"In {cohort.fit_on.dataset.name}: {note}" for note in cohort.fit_on.notes())
     if spec.ink == "colour":
@@ -162,7 +162,7 @@ def pool_notes(spec: PoolSpec, pools: Mapping[str, Pool], cohort: Cohort) -> Ite
         left := sum(sum(map(read_patch_stats(each.stats).inky, spec.patches(each))) for each in layouts)
     ):
         yield f"The reviewed list lacks {left} of the pool's patches that look inked by their colour."
-    if spec.rule.tissue == "grandqc" and cohort.pooled.listing.recipes:
+    if spec.rule.tissue == "grandqc" and cohort.pooled.listing.card.generator:
         yield "GrandQC was not run: each generated section's true outline stands in for its mask."
     if spec.rule.tissue == "grandqc" and (bare := [each.slide.name for each in layouts if not each.slide.grandqc]):
         yield f"These slides have no GrandQC mask, and were pooled by the entropy method: {', '.join(bare)}."

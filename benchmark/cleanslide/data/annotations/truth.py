@@ -1,5 +1,6 @@
 """A slide's annotation, its given tissue mask and its GrandQC mask, on the cell grid."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -10,13 +11,14 @@ from cleanslide.cache.store import Cache, Draft, Entry
 from cleanslide.data.annotations.masks import read_binary_mask, read_mask, read_values
 from cleanslide.data.annotations.outlines import read_outlines, read_tissue_outlines
 from cleanslide.data.constants import IGNORE, OTHER, UNANNOTATED
-from cleanslide.data.datasets.card import Card
+from cleanslide.data.datasets.card import MAX_STRENGTHS, Card
 from cleanslide.data.slides import grid
 from cleanslide.data.slides.grid import cells_under
 from cleanslide.data.slides.slide import Box, Slide
 from cleanslide.errors import BadInput, Problems
 
 SHAPE_SUFFIXES = (".xml", ".geojson", ".json")
+STRENGTH_UNIT = 0.001  # What one grey value of a strength map stands for.
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,39 @@ def _given_tissue(path: Path, slide: Slide, card: Card) -> np.ndarray:
     mask, frame = read_binary_mask(path, two_valued=False), _frame(slide, card)
     grid.check_aspect(path, mask.shape, slide, frame)
     return grid.nearest(mask, slide, frame)
+
+
+@dataclass(frozen=True)
+class Strengths:
+    """The strength of the injected artifact in each cell."""
+
+    entry: Entry
+    content: str
+
+    def parts(self, truth: Truth) -> Iterator[tuple[str, np.ndarray]]:
+        """Yields the cells of each type at each strength, under a name such as `fold@0.25`."""
+        with np.load(self.entry.path / "strengths.npz") as arrays:
+            values, labels = arrays["strengths"], truth.labels()
+        for label, value in np.unique(np.c_[labels[values > 0], values[values > 0]], axis=0).tolist():
+            if truth.classes[label] not in (UNANNOTATED, OTHER, IGNORE):
+                yield f"{truth.classes[label]}@{value * STRENGTH_UNIT:g}", (labels == label) & (values == value)
+
+
+def read_strengths(path: Path, slide: Slide, cache: Cache) -> Strengths:
+    source = cache.hashed(path)
+
+    def make(draft: Draft) -> None:
+        with source.reading():
+            values = read_values(path)
+        if values is None or values.dtype.kind != "u" or len(np.unique(values)) > MAX_STRENGTHS + 1:
+            raise BadInput(
+                f"{path}: is not a strength map, which is a grey PNG with at most {MAX_STRENGTHS} strengths."
+            )
+        grid.check_aspect(path, values.shape, slide)
+        np.savez_compressed(draft.path / "strengths.npz", strengths=grid.nearest(values, slide))
+
+    entry = cache.entry("truth", "strengths", source.digest, slide.levels[0], slide.size_px)
+    return Strengths(entry.ensure(make), source.digest)
 
 
 _CLEAN, GRANDQC_ARTIFACTS, _BACKGROUND = 1, (2, 3, 4, 5, 6), 7  # 0 is a margin that it did not classify.

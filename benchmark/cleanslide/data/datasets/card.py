@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from cleanslide.data.constants import UNANNOTATED, Level, Origin
+from cleanslide.data.injector import KINDS, STRENGTHS, Kind
 from cleanslide.tracks import DEFAULT_TRACK, TrackName
 from cleanslide.userfiles import Name, StrictModel
 
@@ -15,6 +16,8 @@ Tint = Annotated[float, Field(ge=0.25, le=4)]
 GroupName = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True, min_length=1)]
 
 MAX_CLASSES = 250
+MIN_STRENGTH, MAX_STRENGTH, MAX_STRENGTHS = 0.01, 4, 20
+Strength = Annotated[float, Field(ge=MIN_STRENGTH, le=MAX_STRENGTH)]
 AIRAQC_COLOURS: dict[str, Colour] = {
     "focus": (255, 0, 0),
     "fold": (0, 255, 0),
@@ -85,6 +88,21 @@ class Generator(StrictModel):
     mpp: Literal[2] | None = None
 
 
+class Injector(StrictModel):
+    """Makes a data set's slides on first use, by injecting artifacts into those of another."""
+
+    source: str
+    seed: int = Field(0, ge=0)
+    kinds: list[Kind] = Field([*KINDS], min_length=1)
+    strengths: list[Strength] = Field([*STRENGTHS], min_length=1, max_length=MAX_STRENGTHS)
+    mixed: bool = True  # One copy holds every strength. Otherwise there is a copy for each.
+
+    @property
+    def choices(self) -> tuple[list[Kind], list[float]]:
+        """The kinds and the strengths, each once and in a fixed order."""
+        return [kind for kind in KINDS if kind in self.kinds], sorted({*self.strengths})
+
+
 class Card(StrictModel):
     name: Name | None = None
     task: TrackName = DEFAULT_TRACK
@@ -104,6 +122,7 @@ class Card(StrictModel):
     folders: Folders | None = None
     downloads: dict[Annotated[str, StringConstraints(pattern=r"^[\w-]+$")], Download] = {}
     generator: Generator | None = None
+    injector: Injector | None = None
     _any_name: bool = False
 
     @property

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache
-from cleanslide.data.annotations.truth import GrandQC, Truth, read_grandqc, read_truth
+from cleanslide.data.annotations.truth import GrandQC, Strengths, Truth, read_grandqc, read_strengths, read_truth
 from cleanslide.data.constants import IGNORE, UNANNOTATED, Level, Origin
 from cleanslide.data.datasets.card import Card, Shapes
 from cleanslide.data.datasets.listing import Listing, tcga_case
@@ -35,6 +35,14 @@ class LabelledSlide:
     truth: Truth
     grandqc: GrandQC | None = None
     source: str = ""  # For an injected copy, the identity of the slide that it was made from.
+    strengths: Strengths | None = None
+    control: "LabelledSlide | None" = (
+        None  # For an injected copy, the slide that has the same pixels in unmarked cells.
+    )
+
+    @property
+    def original(self) -> "LabelledSlide":
+        return self.control or self
 
 
 @dataclass(frozen=True)
@@ -85,12 +93,18 @@ def open_dataset(
     check_names(listing, problems)
     problems.raise_any()
 
-    slides, names = [], listing.slide_names()
+    slides, controls, names = [], dict[tuple[str, str], LabelledSlide](), listing.slide_names()
     for row, slide, truth, grandqc in opened:
         pixels, name = Pixels.of(slide, cache), names[row.slide]
         identity = listing.recipes[row.slide] if listing.recipes else pixels.identity
         source = row.extra.get("source", "") if slide.injected else ""
-        slides.append(LabelledSlide(name, row.case or name, row.fold, identity, pixels, truth, grandqc, source))
+        graded = read_strengths(row.strength_map, slide, cache) if row.strength_map else None
+        slides.append(LabelledSlide(name, row.case or name, row.fold, identity, pixels, truth, grandqc, source, graded))
+        if source and row.extra.get("strength") == "0":
+            controls[source, slides[-1].case] = slides[-1]
+    slides = [
+        replace(each, control=controls.get((each.source, each.case))) if each.strengths else each for each in slides
+    ]
     slides.sort(key=lambda slide: slide.name)
     if not slides[0].fold:
         slides = _with_drawn_folds(slides, folds, fold_seed)
@@ -117,7 +131,7 @@ def check_apart(training: Dataset, test: Dataset) -> None:
 
 
 def _origin(listing: Listing, slides: list[LabelledSlide]) -> Origin:
-    if listing.recipes:
+    if listing.card.generator:
         return "synthetic"
     # The files say so themselves, in case they are listed without their card.
     return "injected" if any(slide.pixels.slide.injected for slide in slides) else listing.card.origin
@@ -125,7 +139,12 @@ def _origin(listing: Listing, slides: list[LabelledSlide]) -> Origin:
 
 def _check_rows(rows: list[Row], problems: Problems) -> None:
     for row in rows:
-        for kind, path in (("slide", row.slide), ("annotation", row.annotation), ("tissue", row.tissue)):
+        for kind, path in (
+            ("slide", row.slide),
+            ("annotation", row.annotation),
+            ("tissue", row.tissue),
+            ("strength", row.strength_map),
+        ):
             if path and not path.is_file():
                 problems.add(f"{row.place}: the {kind} file {path} is not there.")
     labelled = [row for row in rows if row.labelled]
@@ -152,7 +171,8 @@ def _digest(listing: Listing, slides: list[LabelledSlide]) -> str:
     described = []
     for each in slides:
         slide, truth = each.pixels.slide, None if listing.recipes else each.truth.content
-        described.append((each.name, each.case, each.identity, slide.mpp, truth, *filter(None, [slide.bounds])))
+        extras = slide.bounds, truth and each.strengths and each.strengths.content, each.control and each.control.name
+        described.append((each.name, each.case, each.identity, slide.mpp, truth, *filter(None, extras)))
     stated = {"classes", "clean_share", "annotation_origin", *(["shapes"] if listing.card.shapes != Shapes() else [])}
     return digest(described, listing.card.model_dump(include=stated, exclude_none=True))
 
@@ -165,7 +185,7 @@ def _notes(listing: Listing, slides: list[LabelledSlide]) -> Iterator[str]:
     clean = [slide for slide in slides if slide.truth.clean]
     if listing.card.clean_slides not in (None, len(clean)):
         yield f"{len(clean)} slides are clean, but the card expects {listing.card.clean_slides}. Check the annotations."
-    masked = [slide.name for slide in clean if slide.truth.content[0] and not listing.recipes]
+    masked = [slide.name for slide in clean if slide.truth.content[0] and not (listing.recipes or slide.source)]
     if masked and listing.card.clean_slides != len(clean):
         yield f"These slides count as clean, since their annotations mark almost nothing: {', '.join(masked)}."
     for slide in slides:

@@ -24,6 +24,7 @@ class Listing:
     home: Path  # The base of the rows' paths: the folder itself, or the cache for a built-in with downloads.
     # For generated slides, each one's identity. Their bytes cannot serve, since they differ between processors.
     recipes: dict[Path, str] | None = None
+    source: "Listing | None" = None  # What its card injects artifacts into. Until that is done, its rows are these.
 
     @property
     def name(self) -> str:
@@ -79,6 +80,12 @@ def find_listing(name: str | Path, base: Path, cache: Cache, problems: Problems)
     with problems.gather():
         card = read_card(path.parent)
     home = path.parent
+    if card.injector:
+        if read_card(_locate(card.injector.source, home).parent).injector:
+            raise BadInput(f"{home / CARD_FILE}: its source is injected too. Name the data set of the real slides.")
+        source = find_listing(card.injector.source, home, cache, problems)
+        rows = [replace(row, tissue=None, grandqc=None) for row in source.rows]
+        return Listing(path, card, rows, source.home, source=source)
     if card.downloads and home.resolve().parent == (ROOT / "datasets").resolve():
         home = cache.root / DOWNLOADS / home.resolve().name
     if path.name != CARD_FILE:
@@ -99,9 +106,13 @@ def _with_own_annotation(row: Row, home: Path, folder: Path) -> Row:
 
 def read_listing(name: str | Path, base: Path, cache: Cache, problems: Problems) -> Listing:
     listing = find_listing(name, base, cache, problems)
+    check_present(listing.source or listing)
+    return listing
+
+
+def check_present(listing: Listing) -> None:
     if (listing.card.downloads or listing.card.folders) and (gap := shortfall(listing)):
         raise BadInput(f"{gap} {listing.fetch_hint}" if listing.card.downloads else gap)
-    return listing
 
 
 def shortfall(listing: Listing) -> str | None:

@@ -88,15 +88,16 @@ class Row:
     mpp: float | None
     grandqc: Path | None = None
     extra: dict[str, str] = field(default_factory=dict)
+    strength_map: Path | None = None  # For an injected copy.
 
     def files(self) -> list[Path]:
         """Returns the files that must exist."""
-        return [path for path in (self.slide, self.annotation, self.tissue) if path]
+        return [path for path in (self.slide, self.annotation, self.tissue, self.strength_map) if path]
 
 
 def read_slide_list(path: Path, home: Path, problems: Problems) -> list[Row]:
     """Returns the rows that could be read, with paths relative to `home`. Faults are added to `problems`."""
-    table = read_table(path, (*COLUMNS, "grandqc"))
+    table = read_table(path, (*COLUMNS, "grandqc", "strength_map"))
     _check_header(path, table.header)
     spellings: dict[tuple[str, str], str] = {}
     rows = []
@@ -106,7 +107,7 @@ def read_slide_list(path: Path, home: Path, problems: Problems) -> list[Row]:
             label = re.sub(r"^(\d+)[.,]0+$", r"\1", values.get(column, ""))
             values[column] = spellings.setdefault((column, label.casefold()), label)
         with problems.gather():
-            rows.append(_row(place, home, values))
+            rows.append(read_row(place, home, values))
     if not table.lines:
         raise BadInput(f"{path}: lists no slides under its header.")
     return rows
@@ -126,7 +127,7 @@ def _check_header(path: Path, header: list[str]) -> None:
     problems.raise_any()
 
 
-def _row(place: str, folder: Path, values: dict[str, str]) -> Row:
+def read_row(place: str, folder: Path, values: dict[str, str]) -> Row:
     slide, annotation, tissue, fold, case, mpp = (values.get(column, "") for column in COLUMNS)
 
     def path(name: str) -> Path:
@@ -147,6 +148,7 @@ def _row(place: str, folder: Path, values: dict[str, str]) -> Row:
         mpp=_mpp(place, mpp) if mpp else None,
         grandqc=path(values["grandqc"]) if values.get("grandqc") else None,
         extra={name: value for name, value in values.items() if name not in COLUMNS},
+        strength_map=path(values["strength_map"]) if values.get("strength_map") else None,
     )
 
 

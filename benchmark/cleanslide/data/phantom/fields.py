@@ -17,11 +17,6 @@ def blur(image: np.ndarray, sigma_px: float) -> np.ndarray:
     return cv2.GaussianBlur(image, (0, 0), sigma_px)
 
 
-def ramp(values: np.ndarray, start: float, end: float) -> np.ndarray:
-    """0 at `start`, 1 at `end`, and level beyond both."""
-    return np.clip((values - start) * (1 / (end - start)), 0, 1)
-
-
 def depth(mask: np.ndarray) -> np.ndarray:
     """Each pixel's distance to the nearest one outside the mask."""
     return cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 5)

@@ -9,6 +9,7 @@ import numpy as np
 
 from cleanslide.cache.digests import seed_from
 from cleanslide.cache.store import Cache, Entry
+from cleanslide.data.injector import ramp
 from cleanslide.data.phantom.fields import (
     ImageShape,
     Scatter,
@@ -16,7 +17,6 @@ from cleanslide.data.phantom.fields import (
     depth,
     draw_ellipses,
     mosaic,
-    ramp,
     scatter,
     smooth_noise,
 )

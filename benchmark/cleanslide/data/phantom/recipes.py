@@ -8,18 +8,20 @@ from PIL import Image
 
 from cleanslide.cache.digests import digest, seed_from
 from cleanslide.cache.store import Cache, Entry
-from cleanslide.data.constants import MPP, WINDOW_PX
-from cleanslide.data.datasets.card import Generator
-from cleanslide.data.datasets.listing import Listing
-from cleanslide.data.datasets.slide_list import Row
-from cleanslide.data.phantom.artifacts import KINDS, add_artifact, label_of, write_annotation
-from cleanslide.data.phantom.fields import depth
+from cleanslide.data import injector
+from cleanslide.data.constants import CELL_PX, MPP, WINDOW_PX
+from cleanslide.data.datasets.card import Generator, Injector
+from cleanslide.data.datasets.dataset import open_dataset
+from cleanslide.data.datasets.listing import Listing, check_present
+from cleanslide.data.datasets.slide_list import Row, read_row
 from cleanslide.data.phantom.histology import CENTRES, MAX_LESIONS, ORGANS, OUTLINES, NodeRecipe, draw_section
+from cleanslide.data.phantom.injection import InjectionRecipe
+from cleanslide.data.phantom.marks import CELL_UM, CLASSES, Marks, under
 from cleanslide.data.phantom.scanner import scanned, write_scan
 from cleanslide.errors import BadInput, Problems
 
-VERSION = 1  # Part of the cohort's digest. Raise it with any change to what is drawn.
-_ANNOTATION, _TISSUE, _OUTLINE = "annotation.png", "tissue.png", "outline.png"
+VERSIONS = {"artifact": 2, "tumor": 1}  # Part of a cohort's digest. Raise one with any change to what is drawn.
+_ANNOTATION, _STRENGTHS, _TISSUE, _OUTLINE = "annotation.png", "strengths.png", "tissue.png", "outline.png"
 
 
 @dataclass(frozen=True)
@@ -37,24 +39,27 @@ class SectionRecipe:
         return cache.entry("phantom", asdict(self))
 
     def write(self, folder: Path) -> None:
-        pixels, labels, tissue = draw_slide(self)
+        pixels, marks, tissue = draw_slide(self)
         pixels = np.asarray(Image.fromarray(pixels).reduce(self.mpp)) if self.mpp else pixels
         write_scan(pixels, self.name, folder, self.mpp or MPP)
-        write_annotation(labels, folder / _ANNOTATION)
+        marks.save(folder / _ANNOTATION, folder / _STRENGTHS)
         Image.fromarray(tissue).save(folder / _TISSUE)
         outline = np.where(tissue[::4, ::4], 1, 7).astype(np.uint8)  # In GrandQC's values.
         Image.fromarray(outline).save(folder / _OUTLINE)
 
 
-AnyRecipe = SectionRecipe | NodeRecipe
+DrawnRecipe = SectionRecipe | NodeRecipe
+AnyRecipe = DrawnRecipe | InjectionRecipe
 
 
 def read_recipes(listing: Listing, cache: Cache) -> tuple[Listing, list[AnyRecipe]]:
-    """Returns a generated data set's listing, with the paths that its files will have, and its recipes."""
+    """Returns a generated data set's listing, with the paths that its files will have, and each row's recipe."""
+    if listing.source and listing.card.injector:
+        return _injections(listing, listing.source, listing.card.injector, cache)
     if not (generator := listing.card.generator):
         return listing, []
-    problems = Problems()
-    rows, recipes, identities = [], [], {}
+    problems, version = Problems(), VERSIONS[listing.card.task]
+    rows, recipes, identities = [], list[AnyRecipe](), {}
     for row in listing.rows:
         with problems.gather():
             recipe, masks = _RECIPE_READERS[listing.card.task](row, generator)
@@ -63,20 +68,39 @@ def read_recipes(listing: Listing, cache: Cache) -> tuple[Listing, list[AnyRecip
             files: dict = {column: name and folder / name for column, name in masks.items()}
             rows.append(replace(row, slide=slide, labelled=True, **files))
             recipes.append(recipe)
-            identities[slide] = digest(VERSION, {key: x for key, x in asdict(recipe).items() if x is not None})
+            identities[slide] = digest(version, {key: x for key, x in asdict(recipe).items() if x is not None})
     problems.raise_any()
-    return replace(listing, rows=rows, recipes=identities), recipes
+    card = listing.card.model_copy(update={"classes": CLASSES} if listing.card.task == "artifact" else {})
+    return replace(listing, card=card, rows=rows, recipes=identities), recipes
 
 
-def _section(row: Row, generator: Generator) -> tuple[AnyRecipe, dict[str, str | None]]:
+def _injections(listing: Listing, source: Listing, settings: Injector, cache: Cache) -> tuple[Listing, list[AnyRecipe]]:
+    check_present(source)
+    if source.card.generator:
+        raise BadInput(f"{listing.path}: its source is generated. Name the artifacts in that data set's own list.")
+    rows, recipes, identities = [], list[AnyRecipe](), {}
+    for slide in open_dataset(source, cache, Problems()).slides:
+        recipe = InjectionRecipe(slide, settings)
+        folder, fold = recipe.entry(cache).path, slide.fold if any(row.fold for row in listing.rows) else ""
+        for ending, cells in recipe.rows().items():
+            rows.append(read_row(str(listing.path), folder, cells | {"fold": fold}))
+            recipes.append(recipe)
+            identities[rows[-1].slide] = digest(recipe.identity, ending)
+    card = listing.card.model_copy(update={"classes": CLASSES, "clean_share": 0})
+    return replace(listing, card=card, rows=rows, recipes=identities, source=None), recipes
+
+
+def _section(row: Row, generator: Generator) -> tuple[DrawnRecipe, dict[str, str | None]]:
     organ, artifacts = row.extra.get("organ", "").lower(), tuple(row.extra.get("artifacts", "").lower().split())
-    if organ not in ORGANS or not set(artifacts) <= KINDS.keys():
-        raise BadInput(f"{row.place}: 'organ' is one of {', '.join(ORGANS)}; 'artifacts' any of {', '.join(KINDS)}.")
+    if organ not in ORGANS or not set(artifacts) <= {*injector.KINDS}:
+        kinds = ", ".join(injector.KINDS)
+        raise BadInput(f"{row.place}: 'organ' is one of {', '.join(ORGANS)}; 'artifacts' any of {kinds}.")
     masks = {"annotation": _ANNOTATION, "tissue": _TISSUE, "grandqc": _OUTLINE if row.grandqc else None}
+    masks["strength_map"] = _STRENGTHS
     return SectionRecipe(row.slide.stem, organ, artifacts, **generator.model_dump()), masks
 
 
-def _node(row: Row, generator: Generator) -> tuple[AnyRecipe, dict[str, str | None]]:
+def _node(row: Row, generator: Generator) -> tuple[DrawnRecipe, dict[str, str | None]]:
     centre, lesions = row.extra.get("centre", "").lower(), row.extra.get("lesions", "")
     if centre not in CENTRES or lesions not in map(str, range(MAX_LESIONS + 1)):
         raise BadInput(f"{row.place}: 'centre' is {' or '.join(CENTRES)}; 'lesions' from 0 to {MAX_LESIONS}.")
@@ -87,24 +111,18 @@ def _node(row: Row, generator: Generator) -> tuple[AnyRecipe, dict[str, str | No
 _RECIPE_READERS = {"artifact": _section, "tumor": _node}
 
 
-def draw_slide(recipe: SectionRecipe) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns RGB pixels, labels that number AIRAQC's classes from 1, and the section's outline."""
+def draw_slide(recipe: SectionRecipe) -> tuple[np.ndarray, Marks, np.ndarray]:
+    """Returns RGB pixels, the artifacts' marks, and the section's outline."""
     # Separate streams, so that the section and the sensor's noise are the same with and without artifacts.
     drawing, placing, scanning = np.random.default_rng(seed_from(recipe.seed, recipe.name)).spawn(3)
     density, tissue = draw_section(drawing, (recipe.height_px, recipe.width_px), ORGANS[recipe.organ])
-    labels = np.zeros(tissue.shape, np.uint8)
-    for kind in recipe.artifacts:
-        mask = add_artifact(placing, density, tissue, kind, _free_spot(placing, tissue & (labels == 0)))
-        labels[mask] = label_of(kind)
     if recipe.tint:
         density *= np.array(recipe.tint, np.float32)
-    return scanned(scanning, density), labels, tissue
-
-
-def _free_spot(rng: np.random.Generator, free: np.ndarray) -> np.ndarray:
-    room = depth(free[::16, ::16]) * 16
-    lots = rng.random(room.shape) * (room >= min(420, 0.8 * room.max()))
-    return np.array(np.unravel_index(lots.argmax(), room.shape)[::-1]) * 16
+    pixels, cells = scanned(scanning, density), tissue[CELL_PX - 1 :: CELL_PX, CELL_PX - 1 :: CELL_PX]
+    marks = Marks.ignoring(np.zeros(cells.shape, bool))
+    for spot in injector.place(cells, CELL_UM, placing, [*dict.fromkeys(recipe.artifacts)]):
+        pixels[under(spot)] = marks.draw(spot, pixels[under(spot)], cells)
+    return pixels, marks, tissue
 
 
 _RECIPE = SectionRecipe("sample", "lung", ("fold", "focus"), 0, 1536, 1536)

@@ -22,12 +22,14 @@ class TiledLevel(TileGrid):
     spans: np.ndarray  # Each tile's offset and length in the file, by row and column.
     header: bytes  # What the file keeps once, and each tile needs to be a whole JPEG.
 
-    def decode(self, row: int, column: int) -> np.ndarray:
+    def stored(self, row: int, column: int) -> bytes:
         offset, length = self.spans[row, column].tolist()
         with self.path.open("rb", buffering=0) as file:
             file.seek(offset)
-            data = file.read(length)
-        if not data.startswith(_START):
+            return file.read(length)
+
+    def decode(self, row: int, column: int) -> np.ndarray:
+        if not (data := self.stored(row, column)).startswith(_START):
             raise ValueError("no tile")
         jpeg = self.header + data[len(_START) :]
         rows, columns, colours, _ = simplejpeg.decode_jpeg_header(jpeg)
