@@ -1,5 +1,6 @@
 """Small slides, detectors and results for tests."""
 
+import json
 import subprocess
 import sys
 import textwrap
@@ -62,6 +63,22 @@ def write_cohort(folder):
         Image.fromarray(mask).save(folder / "masks" / f"s{number}.png")
         lines.append(f"s{number}.png,{f'masks/s{number}.png' if number % 2 else 'clean'},{fold},1")
     (folder / "slides.csv").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+def write_exact_cohort(folder):
+    """Its bytes are the same on every machine, since it is made by whole numbers and written without a library."""
+    rows = ["slide,annotation,mpp,fold,split"]
+    for number, split in enumerate(["train", "train", "validation", "validation", "test", "test"]):
+        pixels = np.full((1000, 1000, 3), 243, np.uint8)
+        texture = np.random.RandomState(number).randint(0, 90, (115, 115, 3)).repeat(8, 0).repeat(8, 1)
+        pixels[40:960, 40:960] = texture + np.array([130, 40, 110])
+        (folder / f"s{number}.ppm").write_bytes(b"P6 1000 1000 255\n" + pixels.tobytes())
+        ring = [[750, 750], [930, 770], [900, 940], [750, 750]]
+        (folder / f"s{number}.json").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
+        np.save(folder / f"s{number}.npy", texture[..., 0])
+        rows.append(f"s{number}.ppm,{f's{number}.json' if number % 2 else 'clean'},1.6,{'AB'[number // 3]},{split}")
+    (folder / "slides.csv").write_text("\n".join(rows))
     return folder
 
 

@@ -16,7 +16,7 @@ from cleanslide.cache.store import Cache
 from cleanslide.data.datasets.listing import read_listing
 from cleanslide.data.phantom.recipes import read_recipes, sample_window
 from cleanslide.errors import Problems
-from makers import write_detector
+from makers import write_detector, write_exact_cohort
 
 PINNED = {
     "phantom": (2, 8.9057896),
@@ -66,18 +66,7 @@ analysis = { baseline = "a", candidate = "b" }
 
 
 def write_inputs(folder):
-    """The slides' bytes seed the shuffles, so they are made by whole numbers and written without a library."""
-    rows = ["slide,annotation,mpp,fold,split"]
-    for number, split in enumerate(["train", "train", "validation", "validation", "test", "test"]):
-        pixels = np.full((1000, 1000, 3), 243, np.uint8)
-        texture = np.random.RandomState(number).randint(0, 90, (115, 115, 3)).repeat(8, 0).repeat(8, 1)
-        pixels[40:960, 40:960] = texture + np.array([130, 40, 110])
-        (folder / f"s{number}.ppm").write_bytes(b"P6 1000 1000 255\n" + pixels.tobytes())
-        ring = [[750, 750], [930, 770], [900, 940], [750, 750]]
-        (folder / f"s{number}.json").write_text(json.dumps({"type": "Polygon", "coordinates": [ring]}))
-        np.save(folder / f"s{number}.npy", texture[..., 0])
-        rows.append(f"s{number}.ppm,{f's{number}.json' if number % 2 else 'clean'},1.6,{'AB'[number // 3]},{split}")
-    (folder / "slides.csv").write_text("\n".join(rows))
+    write_exact_cohort(folder)
     (folder / "study.toml").write_text(STUDY)
     tumor = 'task = "tumor"\ndataset = "."\nexperiments = [1]\n'
     tumor += "patches = { size_px = 64, per_class = 12, test_per_class = 6 }"

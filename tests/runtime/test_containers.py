@@ -12,7 +12,7 @@ import pytest
 
 import cleanslide
 from machines import setting
-from makers import DARKNESS, ROOT, cli, command, numbers, running, wait_until, write_detector
+from makers import DARKNESS, ROOT, cli, command, numbers, running, wait_until, write_detector, write_exact_cohort
 
 # It reports through its error, the one way out that it has.
 LOOKOUT = """
@@ -260,9 +260,17 @@ class TestVerify:
         assert "Does not hold" in done.stdout
         assert "clean_fp.entropy is 0.0000 in the file, but 0." in done.stdout
 
-    def test_a_result_of_release_0_3_is_rerun_under_the_papers_protocol_whatever_the_study_says(self, apptainer, image):
-        verification = cleanslide.verify(ROOT / "tests/fixtures/smoke-result-v1.json", study="smoke", image=image)
+    def test_a_result_of_release_0_3_is_rerun_under_the_papers_protocol_whatever_the_study_says(
+        self, apptainer, image, tmp_path
+    ):
+        (data := tmp_path / "exact").mkdir()
+        (write_exact_cohort(data) / "study.toml").write_text('dataset = "."')
+        verification = cleanslide.verify(ROOT / "tests/fixtures/exact-result-v1.json", study=data, image=image)
         assert (verification.faults, verification.rerun.protocol.name) == ([], "paper")
+
+    def test_a_result_on_an_earlier_generated_cohort_is_not_rerun_on_todays(self, apptainer, image):
+        with pytest.raises(cleanslide.BadInput, match="is not the data that"):
+            cleanslide.verify(ROOT / "tests/fixtures/smoke-result-v1.json", study="smoke", image=image)
 
     def test_an_edited_metric_does_not_hold(self, verify, claim):
         stored = json.loads(claim.read_text())
