@@ -21,9 +21,12 @@ if TYPE_CHECKING:
     from cleanslide.results.gate import check as check
     from cleanslide.tools.analyse.report import analyse as analyse
     from cleanslide.tools.audit import audit as audit
+    from cleanslide.tools.debug import debug as debug
+    from cleanslide.tools.export import export as export
     from cleanslide.tools.fetch import fetch as fetch
     from cleanslide.tools.inject import inject as inject
     from cleanslide.tools.inspect import inspect as inspect
+    from cleanslide.tools.load import load_dataset as load_dataset
     from cleanslide.tools.qc.apply import apply as apply
     from cleanslide.tools.qc.fit import fit as fit
     from cleanslide.tools.run import demo as demo
@@ -49,9 +52,12 @@ _EXPORTS = {
     "results.gate": ["check"],
     "tools.analyse.report": ["analyse"],
     "tools.audit": ["audit"],
+    "tools.debug": ["debug"],
+    "tools.export": ["export"],
     "tools.fetch": ["fetch"],
     "tools.inject": ["inject"],
     "tools.inspect": ["inspect"],
+    "tools.load": ["load_dataset"],
     "tools.qc.apply": ["apply"],
     "tools.qc.fit": ["fit"],
     "tools.run": ["demo", "dry_run", "run"],

@@ -13,7 +13,7 @@ from cleanslide.artifact.result import ArtifactProtocolRecord
 from cleanslide.cache.digests import digest
 from cleanslide.cache.store import Cache, HashedFiles
 from cleanslide.data.annotations.truth import Truth
-from cleanslide.data.constants import MPP, TISSUE_METHODS, WINDOW_PX
+from cleanslide.data.constants import MPP, TISSUE_METHODS, WINDOW_PX, TissueMethod
 from cleanslide.data.datasets.dataset import Dataset, LabelledSlide, check_apart, open_dataset
 from cleanslide.data.datasets.listing import Listing
 from cleanslide.data.phantom.recipes import read_recipes
@@ -114,6 +114,12 @@ class _GuessedLayout(Layout):
         patches = tuple(pool_patches(tissue, ~tissue))
         return {"windows": tuple(scoring_windows(tissue)), **dict.fromkeys(TISSUE_METHODS, patches)}
 
+    def clean_patches(self, method: TissueMethod, margin_px: float) -> tuple[Corner, ...]:
+        return self.patches(method)
+
+    def annotated_patches(self, method: TissueMethod) -> tuple[Corner, ...]:
+        return ()
+
 
 def with_guessed_layouts(cohort: Cohort) -> Cohort:
     layouts = {
@@ -126,7 +132,7 @@ def with_guessed_layouts(cohort: Cohort) -> Cohort:
 def with_ink_kept(spec: PoolSpec) -> PoolSpec:
     """The colour rule cannot be applied, since it needs the patches' pixels."""
     rule = spec.rule.model_copy(update={"ink": "keep"})
-    return PoolSpec(rule, spec.ink_list, spec.size_of and with_ink_kept(spec.size_of))
+    return replace(spec, rule=rule, size_of=spec.size_of and with_ink_kept(spec.size_of))
 
 
 def ungenerated_cohort(listing: Listing, protocol: ProtocolOptions, cache: Cache) -> Cohort:

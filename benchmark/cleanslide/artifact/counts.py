@@ -1,8 +1,8 @@
 """Counts one fold's maps against the truth, with one slide in memory at a time."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple, dataclass
 from itertools import chain
 from math import prod
 from pathlib import Path
@@ -11,13 +11,14 @@ import numpy as np
 
 from cleanslide.artifact.maps import threshold
 from cleanslide.artifact.maps.curves import SortedValues, count_curves
-from cleanslide.artifact.maps.scoring import MAP_FILE
+from cleanslide.artifact.maps.scoring import MAP_FILE, TYPES_FILE
 from cleanslide.artifact.metrics import RANKING_FP
 from cleanslide.artifact.pools.layout import CLEAR, RANKED, Layout
 from cleanslide.artifact.protocol import PERCENTILES, PRIMARY_REGION, REGIONS, Region
 from cleanslide.artifact.slide_counts import (
     ClearCounts,
     CurveCounts,
+    FoldCurves,
     FoldRule,
     RegionCounts,
     SlideCounts,
@@ -27,7 +28,9 @@ from cleanslide.cache.store import Cache, Draft, Entry
 from cleanslide.data.constants import IGNORE, UNANNOTATED, Output
 from cleanslide.execution.plan import EntryTask, TaskContext
 from cleanslide.results import roc
+from cleanslide.results.base import DetectorRecord
 from cleanslide.runtime.calls import Cost
+from cleanslide.runtime.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ class SlideMap:
 
     def scores(self) -> np.ndarray:
         return np.load(self.entry.path / MAP_FILE)
+
+    @property
+    def file(self) -> Path:
+        """The maps by type if there are several, or else the one map."""
+        return typed if (typed := self.entry.path / TYPES_FILE).exists() else self.entry.path / MAP_FILE
+
+    def by_type(self) -> np.ndarray:
+        """Returns (types, rows, columns), mapped from the file."""
+        maps = np.load(self.file, mmap_mode="r")
+        return maps.reshape(-1, *maps.shape[-2:])
 
     def scored(self, region: str) -> tuple[np.ndarray, np.ndarray]:
         """Returns the scores, and the part of the region that has a score."""
@@ -61,17 +74,40 @@ class SlideMap:
 
 
 @dataclass(frozen=True)
+class Declared:
+    """What a detector says of its maps."""
+
+    output: Output
+    classes: tuple[str, ...] = ()
+    threshold: float | None = None
+
+    @classmethod
+    def of(cls, detector: Manifest | DetectorRecord) -> "Declared":
+        return cls(detector.output, tuple(detector.classes), detector.threshold)
+
+    @property
+    def cut(self) -> float | None:
+        """Its own operating point, if it has one."""
+        return 0.5 if self.output == "mask" else self.threshold
+
+
+@dataclass(frozen=True)
 class FoldEvaluation(EntryTask):
     """Counts one fold. Its counts and flags can be read once it is done."""
 
     fold: str
     maps: tuple[SlideMap, ...]
     stage = "Counting"
-    output: Output
+    declared: Declared
 
     @classmethod
-    def of(cls, fold: str, maps: Sequence[SlideMap], output: Output, cache: Cache) -> "FoldEvaluation":
-        return cls(cache.entry("counts", fold, output, [each.key for each in maps]), fold, tuple(maps), output)
+    def of(cls, fold: str, maps: Sequence[SlideMap], declared: Declared, cache: Cache) -> "FoldEvaluation":
+        entry = cache.entry("counts", fold, astuple(declared), [each.key for each in maps])
+        return cls(entry, fold, tuple(maps), declared)
+
+    @property
+    def output(self) -> Output:
+        return self.declared.output
 
     @property
     def memory_mb(self) -> float:
@@ -82,7 +118,7 @@ class FoldEvaluation(EntryTask):
         return FoldRule(**facts["rule"]), [SlideCounts(**slide) for slide in facts["slides"]], Cost(**facts["cost"])
 
     def flags(self, name: str) -> np.ndarray:
-        """Returns the flags that a slide's picture shows: at 5% FP, or the paper's under its protocol, or a mask's."""
+        """Returns what a slide's picture shows: the paper's flags, or those at the declared cut or else at 5% FP."""
         index = [each.layout.slide.name for each in self.maps].index(name)
         with np.load(self.entry.path / f"{index}.npz") as arrays:
             return arrays["flags"]
@@ -108,14 +144,26 @@ class FoldEvaluation(EntryTask):
             for each, curve, file in zip(self.maps, curves, files, strict=True)
         ]
         if not self._is_paper:
-            step = fold_curves(slides)[0].step_at(RANKING_FP) if self.output == "scores" else 1
+            cut = self._cut(slides, cuts, lambda fold: fold.step_at(RANKING_FP))
             for each, file in zip(self.maps, files, strict=True):
                 scores, cells = each.scored(RANKED)
-                np.savez_compressed(file, flags=cells & (scores >= (cuts[step - 1] if step else np.inf)))
+                np.savez_compressed(file, flags=cells & (scores >= cut))
+        if self.declared.classes:
+            cut, blurred = self._cut(slides, cuts, FoldCurves.best_step), blur if self.declared.cut is None else None
+            slides = [
+                slide.model_copy(update={"confusion": _confusion(each, self.declared.classes, blurred, cut)})
+                for slide, each in zip(slides, self.maps, strict=True)
+            ]
         thresholds = cuts.astype(float) * blur[1] + blur[0] if blur else cuts
         rule = FoldRule(name=self.fold, percentiles=bounds, thresholds=thresholds.tolist() if curves[0] else [])
         cost = Cost.total(each.entry.facts.get("cost", {}) for each in self.maps).model_dump()
         draft.facts.update(rule=rule.model_dump(), slides=[slide.model_dump() for slide in slides], cost=cost)
+
+    def _cut(self, slides: Sequence[SlideCounts], cuts: np.ndarray, choose: Callable[[FoldCurves], int]) -> float:
+        """Returns the detector's own threshold or, if it has none, the one at the step that `choose` picks."""
+        if self.declared.cut is not None:
+            return self.declared.cut
+        return cuts[step - 1] if (step := choose(fold_curves(slides)[0])) else np.inf
 
     def _percentiles(self, region: str, folder: Path) -> tuple[float, float] | None:
         with tempfile.TemporaryDirectory(dir=folder) as spill:
@@ -163,9 +211,9 @@ class FoldEvaluation(EntryTask):
                 if self._is_paper:
                     np.savez_compressed(flags_file, flags=flags)
         point = None
-        if self.output == "mask":
+        if self.declared.cut is not None:
             scores, cells = each.scored(RANKED)
-            point = RegionCounts(cells=by_class(cells), flagged=by_class(cells & (scores >= 0.5)))
+            point = RegionCounts(cells=by_class(cells), flagged=by_class(cells & (scores >= self.declared.cut)))
         unscored = np.isnan(scores) & (layout.region(RANKED) | layout.region("annotator"))
         clear_steps = parts.pop(CLEAR)
         return SlideCounts(
@@ -183,6 +231,21 @@ class FoldEvaluation(EntryTask):
             by_strength=parts or None,
             cell_mm2=round(slide.pixels.slide.cell_mm2, 12),
         )
+
+
+def _confusion(
+    each: SlideMap, types: Sequence[str], blur: tuple[float, float] | None, cut: float
+) -> dict[str, dict[str, int]]:
+    """Counts the flagged cells by their class and by the type whose map is highest there."""
+    (scores, cells), truth = each.ranked(blur), each.layout.slide.truth
+    flagged = cells & (scores >= cut)
+    pairs = truth.labels()[flagged].astype(int) * len(types) + each.by_type()[:, flagged].argmax(axis=0)
+    counts = np.bincount(pairs, minlength=len(truth.classes) * len(types)).reshape(-1, len(types)).tolist()
+    return {
+        name: dict(zip(types, row, strict=True))
+        for name, row in zip(truth.classes, counts, strict=True)
+        if name != IGNORE
+    }
 
 
 def _part_steps(each: SlideMap, blur: tuple[float, float] | None, cuts: np.ndarray) -> dict[str, list[int]]:

@@ -93,6 +93,35 @@ class CellSample:
     def is_mask(self) -> bool:
         return not self.slides[0].curve
 
+    @cached_property
+    def at_point(self) -> "CellSample":
+        """The detector as a mask, if it declares a threshold."""
+        if self.is_mask or not all(slide.point for slide in self.slides):
+            return self
+        curves = dict.fromkeys(("curve", "clear", "by_strength"))
+        return replace(self, slides=[slide.model_copy(update=curves) for slide in self.slides], _curves={})
+
+    @cached_property
+    def named_types(self) -> list[str]:
+        """The artifact types that the detector has a map for."""
+        named = {name for slide in self.slides for row in (slide.confusion or {}).values() for name in row}
+        return [name for name in self.classes if name in named]
+
+    def overlap(self, name: str, weight: int) -> Resampled:
+        """Returns the IoU of a type's cells with those that are flagged as it or, with a weight of 2, their Dice."""
+
+        def counts(slide: SlideCounts) -> tuple[int, int]:
+            called = {true: row.get(name, 0) for true, row in (slide.confusion or {}).items() if true != OTHER}
+            right = called.get(name, 0)
+            return weight * right, sum(called.values()) + slide.ranked.get(name, 0) + (weight - 2) * right
+
+        part, whole = (self.weights @ column for column in _columns([*map(counts, self.slides)]))
+        return Resampled.of(share(part, whole), self.slides, self._sizes([name]))
+
+    def flagged_at_point(self, name: str) -> Resampled:
+        points = (slide.point for slide in self.slides)
+        return self.pooled(_columns([(p.flagged.get(name, 0), p.cells.get(name, 0)) if p else (0, 0) for p in points]))
+
     def _curve(self, *classes: str) -> list[np.ndarray]:
         if classes not in self._curves:
             weights = self.negative_weights if classes == (UNANNOTATED,) else self.weights
@@ -254,6 +283,20 @@ def _rule_fp(tissue: Tissue) -> Metric:
     return Metric(f"rule_fp.{tissue}", label, meaning, lambda s: s.rule_false_positives(tissue), False)
 
 
+def _overlap(name: str, label: str, weight: int) -> Metric:
+    meaning = (
+        f"The {label} of a type's cells with the flagged cells where that type's map is highest. Flags are at the "
+        "detector's own threshold or, with none, at each fold's best."
+    )
+    return Metric(
+        f"{name}.*",
+        f"{label} of the named type",
+        meaning,
+        lambda s, key: s.overlap(key, weight),
+        keys=lambda s: s.named_types,
+    )
+
+
 def _clean_fp(region: Region, label: str, tolerance: float | None = None) -> Metric:
     meaning = f"The share of the {region} region that the paper's rule flags on clean slides."
     return Metric(
@@ -293,11 +336,27 @@ METRICS = MetricTable(
     ),
     Metric(
         "dice_at_threshold",
-        "Dice of a mask",
-        "The overlap of flagged and annotated cells at a mask's own operating point.",
-        lambda s: s.alone.over_folds(partial(roc.dice_at, 1), of_masks=True),
+        "Dice at own threshold",
+        "The overlap of flagged and annotated cells, for a mask or at the threshold that a detector declares.",
+        lambda s: s.at_point.alone.over_folds(partial(roc.dice_at, 1), of_masks=True),
         tolerance=0.02,
     ),
+    Metric(
+        "fp_at_threshold",
+        "FP at own threshold",
+        "The share of the unannotated cells that is flagged there.",
+        lambda s: s.flagged_at_point(UNANNOTATED),
+        higher_is_better=False,
+    ),
+    Metric(
+        "sensitivity_at_threshold.*",
+        "Sensitivity at own threshold",
+        "The share of a type's cells that is flagged there.",
+        CellSample.flagged_at_point,
+        keys=lambda s: s.classes if s.slides[0].point else [],
+    ),
+    _overlap("typed_dice", "Dice", 2),
+    _overlap("typed_iou", "IoU", 1),
     Metric(
         "auroc",
         "AUROC",

@@ -50,7 +50,7 @@ def draw_overlay(
         caption = f"{arm}: {flags.sum() / region.sum():.1%} flagged" if region.any() else f"{arm}: no tissue"
         panels.append((caption, canvas.outlined(panel, labels, classes, named=False)))
     state = "clean" if slide.truth.clean else ", ".join(name for name in classes[1:] if name != IGNORE)
-    cut = "by the paper's rule" if paper else "at 5% FP"
+    cut = "by the paper's rule" if paper else "at 5% FP, or at a detector's own threshold"
     title = f"{slide.name}, fold {slide.fold}: {state}. Data set: {dataset_label}. Scores are cut {cut}."
     sheet, corners = _sheet(title, f"outside the {PRIMARY_REGION} region" if paper else "not ranked", panels)
     where = {arm: [*corner, *canvas.size, count] for (arm, count), corner in zip(flagged.items(), corners, strict=True)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import prod
 
 from cleanslide.artifact.cohort import Cohort, Cohorts
-from cleanslide.artifact.counts import FoldEvaluation, SlideMap
+from cleanslide.artifact.counts import Declared, FoldEvaluation, SlideMap
 from cleanslide.artifact.maps.scoring import ScoreSlides
 from cleanslide.artifact.pools.layout import Layout
 from cleanslide.artifact.pools.patch_stats import measure_patches
@@ -101,31 +101,41 @@ def lay_out(cohorts: Collection[Cohort], context: RunContext, with_pools: bool) 
 def _fold_pools(name: str, spec: PoolSpec, cohort: Cohort, problems: Problems) -> dict[str, Pool]:
     pools = {fold: build_pool(spec, cohort.training(fold)) for fold in cohort.dataset.folds}
     if empty := [fold for fold, pool in pools.items() if not pool.size]:
+        margin = " with its margin" if spec.margin_px else ""
         where = ". No slide" if cohort.fit_on else f" for fold {', '.join(empty)}. No slide of another fold"
         problems.add(
             f"{cohort.pooled.dataset.path}: the pool '{name}' is empty{where} has a {WINDOW_PX} px patch at 10x that "
-            f"is {PATCH_MIN_TISSUE:.0%} tissue, unannotated{' and free of ink' if spec.ink else ''}. "
+            f"is {PATCH_MIN_TISSUE:.0%} tissue, unannotated{margin}{' and free of ink' if spec.ink else ''}. "
             "Add slides, or check 'mpp'."
         )
     return pools
 
 
 def plan_trials(
-    arms: Sequence[LoadedArm[ArtifactArm]], cohorts: Cohorts, specs: Mapping[str, PoolSpec], cache: Cache
+    arms: Sequence[LoadedArm[ArtifactArm]],
+    cohorts: Cohorts,
+    specs: Mapping[str, PoolSpec],
+    cache: Cache,
+    folds: Sequence[str] = (),
 ) -> tuple[Plan, list[ArtifactTrial]]:
+    """`folds` limits the work to those folds."""
     problems, plan, trials, scoring = Problems(), Plan(), [], []
-    fitted = dict.fromkeys((each.arm.pool, each.arm.test_on) for each in arms if each.capabilities.fits)
-    pools = {(pool, test): _fold_pools(pool, specs[pool], cohorts[test], problems) for pool, test in fitted}
+    pools, own = {}, {}
+    for loaded in arms:
+        arm, detector, cohort = loaded.arm, loaded.detector, cohorts[loaded.arm.test_on]
+        spec = specs[arm.pool].for_detector(detector.manifest.supervised, detector.frame, cohort.pooled.dataset.types)
+        if (key := (arm.pool, arm.test_on, spec.margin_px, spec.classes)) not in pools and loaded.capabilities.fits:
+            pools[key] = _fold_pools(arm.pool, spec, cohort, problems)
+        own[arm.name] = cohort, spec, pools[key] if loaded.capabilities.fits else {}
     problems.raise_any()
     for loaded, seed in ((each, seed) for each in arms for seed in each.arm.seeds):
-        arm, cohort = loaded.arm, cohorts[loaded.arm.test_on]
-        by_fold = pools[arm.pool, arm.test_on] if loaded.capabilities.fits else {}
-        trials.append(trial := ArtifactTrial(loaded, seed, cohort, specs[arm.pool], by_fold))
-        for fold in cohort.dataset.folds:
+        cohort, spec, by_fold = own[loaded.arm.name]
+        trials.append(trial := ArtifactTrial(loaded, seed, cohort, spec, by_fold))
+        for fold in folds or cohort.dataset.folds:
             fit = trial.fits[fold] = Fit.of(loaded.detector, loaded.capabilities, by_fold.get(fold), seed, cache)
             score = ScoreSlides.of(fit, cohort.held_out(fold), cache)
             maps = [*map(SlideMap, score.layouts, score.entries)]
-            trial.evaluations.append(FoldEvaluation.of(fold, maps, loaded.detector.manifest.output, cache))
+            trial.evaluations.append(FoldEvaluation.of(fold, maps, Declared.of(loaded.detector.manifest), cache))
             scoring.append((score, trial.evaluations[-1], trial.goal))
     plan_scoring(plan, [score for score, *_ in scoring], cache)
     for score, evaluation, goal in scoring:

@@ -1,5 +1,6 @@
 """The artifact track's result file: one arm with one seed."""
 
+from collections.abc import Sequence
 from itertools import product
 from operator import le
 from typing import Literal, Self
@@ -13,6 +14,8 @@ from cleanslide.data.constants import UNANNOTATED, TissueMethod
 from cleanslide.errors import shorten_list
 from cleanslide.results.base import BaseResult, DatasetRecord, ProtocolRecord
 from cleanslide.userfiles import StrictModel
+
+INJECTOR = "cleanslide injector"  # In a detector's training data.
 
 
 class ArtifactProtocolRecord(ProtocolRecord):
@@ -41,6 +44,9 @@ class PoolSize(StrictModel):
     patches: int
     clear_space: float
     inked: int = Field(0, description="Patches that were left out for their ink.")
+    annotated: int = Field(
+        0, description="Patches with a mark, for a supervised detector. Clear space leaves them out."
+    )
 
 
 class PoolRecord(StrictModel):
@@ -122,6 +128,27 @@ class Result(BaseResult):
     def traits(self) -> dict[str, object]:
         return {"pool": self.pool.name}
 
+    @property
+    def learning(self) -> str:
+        detector = self.detector
+        fitted = detector.cross_validated or self.pool.folds
+        return "supervised" if detector.supervised else "one-class" if fitted else "pretrained"
+
+    def missing_types(self, ranked: Sequence[str]) -> list[str]:
+        """Returns the ranked types that a specialist does not look for."""
+        return [name for name in ranked if self.detector.classes and name not in self.detector.classes]
+
+    @property
+    def knows_the_injector(self) -> bool:
+        return self.dataset.origin != "real" and any(INJECTOR in data.lower() for data in self.detector.training_data)
+
+    def unranked(self) -> tuple[str, str] | None:
+        if self.knows_the_injector:
+            return "knows the injector", "it was trained on artifacts from the injector that made these"
+        if self.detector.classes and (missing := self.missing_types(self.sample(0).ranked)):
+            return "specialist", f"it does not look for {', '.join(missing)}, and is ranked only by type"
+        return None
+
     def slide_list(self) -> str:
         return repr(sorted((slide.name, slide.case, slide.fold, slide.clean) for slide in self.slides))
 
@@ -171,7 +198,7 @@ class Result(BaseResult):
                 )
             if not _parts_fit(slide):
                 raise ValueError(
-                    f"slide {slide.name} has counts of clear space, strength or annotation that its cells rule out"
+                    f"slide {slide.name} has counts of clear space, annotation or types that its cells rule out"
                 )
         return self
 
@@ -184,6 +211,9 @@ def _parts_fit(slide: SlideCounts) -> bool:
         return False
     region, steps = slide.regions[PRIMARY_REGION], slide.steps
     pairs = [([0, *part], steps.get(name.rpartition("@")[0], [])) for name, part in (slide.by_strength or {}).items()]
+    pairs += [([sum(row.values())], [slide.ranked.get(name, 0)]) for name, row in (slide.confusion or {}).items()]
+    if slide.point and slide.curve and slide.point.cells != slide.curve.cells:
+        return False
     if slide.clear:
         pairs += [
             ([0, *slide.clear.at_or_above, slide.clear.cells], steps.get(UNANNOTATED, [])),

@@ -10,6 +10,7 @@ from cleanslide.artifact.compare import beside_published, judge_in, questions
 from cleanslide.artifact.counts import FoldEvaluation
 from cleanslide.artifact.criteria.base import forced_folds
 from cleanslide.artifact.criteria.verdict import Verdict
+from cleanslide.artifact.maps.scoring import coarse_scans
 from cleanslide.artifact.metrics import measure
 from cleanslide.artifact.overlay import overlay_tasks
 from cleanslide.artifact.plan import ArtifactArm, ArtifactTrial, lay_out, layout_plan, plan_trials
@@ -17,7 +18,7 @@ from cleanslide.artifact.pools.pool import PoolSpec
 from cleanslide.artifact.pools.records import check_masks, pool_notes, pool_record, read_pool_spec, stain_record
 from cleanslide.artifact.protocol import DEFAULT_POOL, PLAIN_POOLS, SENSITIVITY_REGION, ProtocolName, ProtocolOptions
 from cleanslide.artifact.result import PoolRecord, Result
-from cleanslide.artifact.slide_counts import SlideCounts
+from cleanslide.artifact.slide_counts import SlideCounts, artifact_types
 from cleanslide.artifact.study import ArtifactStudy, Comparison
 from cleanslide.builtin import require_built_in
 from cleanslide.cache.digests import slug
@@ -52,9 +53,14 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
         if request.detector is not None:
             for pool in (pool for pool in pools if pool not in study.pool_rules):
                 problems.add(f"--pool {pool}: unknown. The pools are {', '.join(study.pool_rules)}.")
-            submission = find_submission(request.detector, request.params)
-            known = [pool for pool in pools if pool in study.pool_rules]
-            return self._outside_arms(submission, known, request.seeds) if known or not pools else []
+            submissions, known = request.submissions(), [pool for pool in pools if pool in study.pool_rules]
+            for submission in submissions if known or not pools else ():
+                arms += self._outside_arms(submission, known, request.seeds)
+            if request.sweep:
+                self.label = "-".join(
+                    [find_submission(request.detector, request.params).arm_name, *sorted(request.sweep)]
+                )
+            return arms
         for pool in (pool for pool in pools if pool not in {arm.pool for arm in study.arms.values()}):
             problems.add(f"--pool {pool}: no arm of the study uses it. Add --detector to run one on it.")
         for name, arm in study.arms.items():
@@ -86,7 +92,7 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
             alike = all((arm.detector, arm.params) == (compared[0].detector, compared[0].params) for arm in compared)
             if alike and old != new and pair not in pairs:
                 pairs.append(pair)
-        self.comparisons = pairs
+        self.comparisons = [*self.comparisons, *pairs]
         return arms
 
     def read_listings(self, problems: Problems) -> list[Listing]:
@@ -161,7 +167,11 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
     def result_of(self, trial: ArtifactTrial) -> Result:
         arm, cohort = trial.loaded.arm, trial.cohort
         pool = pool_record(arm.pool, trial.spec, trial.pools, cohort)
-        notes = pool_notes(trial.spec, trial.pools, cohort)
+        slides = {slide.name: slide for each in (cohort.pooled, cohort) for slide in each.dataset.slides}.values()
+        notes = [
+            *pool_notes(trial.spec, trial.pools, cohort),
+            *coarse_scans(trial.loaded.detector.manifest.mpp, slides),
+        ]
         result = assemble(arm.name, trial.loaded.detector, pool, trial.seed, trial.evaluations, cohort, notes)
         return result.model_copy(update={"stain": stain_record(trial.pools, cohort)})
 
@@ -173,6 +183,9 @@ class ArtifactRun(StudyRun[ArtifactStudy, ArtifactArm, ArtifactTrial]):
             folder = f"{slug(cohort.dataset.name)}/" if own[0].loaded.arm.test_on else ""
             tasks |= {folder + name: task for name, task in overlay_tasks(shown, cohort, self.context.cache).items()}
         return tasks
+
+    def map_files(self, trial: ArtifactTrial) -> dict[str, Path]:
+        return {each.layout.slide.name: each.file for fold in trial.evaluations for each in fold.maps}
 
     def verdicts(self, results: Sequence[Result]) -> tuple[list[Verdict], list[Table]]:
         """A verdict needs every seed of its arms. One on the seeds that happened to finish would be another verdict."""
@@ -236,7 +249,12 @@ def assemble(
         pool=pool,
         seed=seed,
         incomplete=None,
-        notes=[*cohort.notes(), *notes, *_remarks(metrics, slides, record.output, protocol.name)],
+        notes=[
+            *cohort.notes(),
+            *notes,
+            *_remarks(metrics, slides, record.output, protocol.name),
+            *_type_notes(record, slides),
+        ],
         metrics=metrics,
         intervals=INTERVALS,
         folds=list(rules),
@@ -244,6 +262,12 @@ def assemble(
         provenance=provenance_of(Cost.total(costs), ran),
     )
     return result.model_copy(update={"incomplete": result.incomplete_reason()})
+
+
+def _type_notes(detector: DetectorRecord, slides: Sequence[SlideCounts]) -> Iterator[str]:
+    types = artifact_types(slides)
+    if detector.classes and types and not {*types} & {*detector.classes}:
+        yield f"None of its types ({', '.join(detector.classes)}) is one of the data set's ({', '.join(types)})."
 
 
 def _remarks(

@@ -71,7 +71,12 @@ class SlideCounts(StrictModel):
     unscored_cells: Count = Field(description="Cells of a region that the map left NaN. They are not counted.")
     regions: dict[Region, RegionCounts]
     curve: CurveCounts | None = Field(description="Null for a mask.")
-    point: RegionCounts | None = Field(None, description="For a mask: its flags on the cells that a curve has.")
+    point: RegionCounts | None = Field(
+        None, description="The flags of a mask or a declared threshold, on the ranked cells."
+    )
+    confusion: dict[str, dict[str, Count]] | None = Field(
+        None, description="For maps by type: each class's flagged cells, by the type whose map is highest."
+    )
     clear: ClearCounts | None = None
     annotated: dict[str, Count] | None = Field(None, description="All of its annotated cells, ranked or not.")
     by_strength: dict[Annotated[str, Field(pattern=r"^.+@\d+(\.\d+)?$")], list[Count]] | None = Field(
@@ -139,6 +144,13 @@ class FoldCurves:
     def of(self, classes: Collection[str]) -> np.ndarray:
         known = self.by_strength | self.counts
         return sum((known[name] for name in classes if name in known), 0 * self.counts[UNANNOTATED])
+
+    def best_step(self) -> int:
+        """Returns the threshold with the best Dice, or 0, which flags nothing, if the fold has no artifact."""
+        false, found = (
+            self.of(names).sum(axis=0) for names in ([UNANNOTATED], self.counts.keys() - {UNANNOTATED, OTHER})
+        )
+        return int(np.argmax(found[:-1] / np.maximum(1, false[:-1] + found[:-1] + found[-1])))
 
     def step_at(self, rate: float) -> int:
         """Returns the last column at which at most this share of the unannotated cells is flagged."""

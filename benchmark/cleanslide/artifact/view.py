@@ -29,8 +29,8 @@ from cleanslide.errors import BadInput, shorten_list
 from cleanslide.reports.collection import Collection
 from cleanslide.reports.overlays import Overlays, WorstSlide, the_worst
 from cleanslide.reports.plots import Plot, leading_curves, scatter_plot
-from cleanslide.reports.standings import BoardEntry, Standings
-from cleanslide.reports.tables import declared
+from cleanslide.reports.standings import BoardEntry, Standings, ranks_by
+from cleanslide.reports.tables import declared, place
 from cleanslide.reports.view import View
 from cleanslide.results.bootstrap import Estimate, Resampled
 from cleanslide.results.table import UNDEFINED, Table, number
@@ -72,8 +72,17 @@ def _detail_tables(standings: Standings[Result]) -> list[Table]:
     rule = (CLEAN_FP, *(f"rule_fp.{tissue}" for tissue in TISSUES), "precision", "f1")
     return [
         by_type(_BY_TYPE[0]),
+        _ranks_by_type(truth, entries),
         _by_strength(truth, entries),
         *map(by_type, _BY_TYPE[1:]),
+        table(
+            "At each detector's own threshold",
+            {"dice_at_threshold": "Dice", "fp_at_threshold": "FP"}
+            | {f"sensitivity_at_threshold.{name}": f"Sensitivity, {name}" for name in types},
+        ),
+        by_type("typed_dice"),
+        by_type("typed_iou"),
+        *(_confusion(entry) for entry in entries if entry.first.detector.classes),
         table(
             "False positives on all slides",
             fp | {CLEAR_SPACE_FP: METRICS.label(CLEAR_SPACE_FP)},
@@ -91,6 +100,33 @@ def _detail_tables(standings: Standings[Result]) -> list[Table]:
         by_type("sensitivity"),
         _detectors_and_pools(standings.entries),
     ]
+
+
+def _ranks_by_type(truth: CellSample, entries: Sequence[BoardEntry[Result]]) -> Table:
+    """Is shown only if there is a specialist, which has no other rank."""
+    entries = [each for each in entries if not each.first.knows_the_injector]
+    places: dict[BoardEntry, list[str]] = {each: [] for each in entries if not each.is_mask}
+    for name in truth.ranked:
+        rivals = [each for each in places if not each.first.missing_types([name])]
+        ranks = ranks_by(f"{_BY_TYPE[0]}.{name}", rivals)
+        for each, row in places.items():
+            row.append(place(ranks.get(each)))
+    wanted = any(each.first.missing_types(truth.ranked) for each in places)
+    rows = [[each.name, *row] for each, row in places.items() if wanted]
+    note = "By sensitivity at 5% FP, among the entries that look for that type."
+    return Table("Rank by type", ["Arm", *truth.ranked], rows, note)
+
+
+def _confusion(entry: BoardEntry[Result]) -> Table:
+    types, rows = entry.first.detector.classes, []
+    slides = [slide for each in entry.stored for slide in each.result.slides]
+    for name in (*entry.derived(_samples)[0].classes, UNANNOTATED):
+        if cells := sum(slide.ranked.get(name, 0) for slide in slides):
+            called = [sum((slide.confusion or {}).get(name, {}).get(each, 0) for slide in slides) for each in types]
+            rows.append([name, *(number(count / cells) for count in (*called, cells - sum(called)))])
+    cut = "at each fold's best Dice" if not entry.first.slides[0].point else "at the detector's own threshold"
+    note = f"Each row shares out the cells of one class by the type that they were flagged as, {cut}."
+    return Table(f"Confusion of types: {entry.name}", ["Annotated as", *types, "Not flagged"], rows, note)
 
 
 def _by_strength(truth: CellSample, entries: Sequence[BoardEntry[Result]]) -> Table:
@@ -205,7 +241,7 @@ class ArtifactView(View):
     )
 
     def columns(self, standings: Standings[Result]) -> list[str]:
-        masks = ["dice_at_threshold"] * any(entry.is_mask for entry in standings.entries)
+        masks = ["dice_at_threshold"] * any(entry.first.slides[0].point for entry in standings.entries)
         others = [CLEAN_FP, "auroc", "f1"] if _is_paper(standings) else ["dice", "auroc", "average_precision"]
         return [RANKED_BY, *others, *masks]
 
@@ -273,7 +309,14 @@ class ArtifactView(View):
     def facts(self, entry: BoardEntry[Result]) -> dict[str, str]:
         pool = entry.first.pool.whole
         size = f": {pool.patches} patches, {pool.clear_space:.3f} clear space" if pool else ""
-        return {"Pool": pool_name(entry) + size}
+        detector = entry.first.detector
+        return {
+            "Pool": pool_name(entry) + size + (f", {pool.annotated} annotated" if pool and pool.annotated else ""),
+            "Maps by type": ", ".join(detector.classes),
+            "Own threshold": "" if detector.threshold is None else f"{detector.threshold:g}",
+            "Pixel size": f"{detector.mpp:g} µm" if detector.mpp else "",
+            "Margin": f"{detector.context_um:g} µm" if detector.context_um else "",
+        }
 
     def worst(self, entry: BoardEntry[Result], overlays: Overlays) -> Iterator[WorstSlide]:
         """Yields the slides with the most false positives, and those with the most missed annotation."""
@@ -296,7 +339,7 @@ def _as_drawn(sample: CellSample) -> dict[str, tuple[float, float, int]]:
             slide.name: (part and part / whole, _missed(slide), slide.regions[PRIMARY_REGION].total_flagged)
             for slide, part, whole in counts
         }
-    found = {}
+    found, sample = {}, sample.at_point
     for fold in sample.folds:
         step = 1 if sample.is_mask else fold.step_at(RANKING_FP)
         rows = fold.members, fold.of([UNANNOTATED]), fold.of(sample.positives), fold.of(fold.counts)

@@ -32,7 +32,7 @@ PARTS = {
 }
 _NEED_THE_NETWORK = (DOWNLOADS, "extracted", "weights", "images")
 # The cache may share its folder with a user's own `models` or `images`, so only these names count as entries.
-_ENTRY_NAME = re.compile(r"[0-9a-f]{64}(\.\w+)*|[0-9a-f]{32}-.+|cleanslide-[0-9a-f]{12}")
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}(\.\w+)*|[0-9a-f]{32}-.+|cleanslide-[0-9a-f]{12}|\d{8}-\d{6}-[0-9a-f]{6}")
 _TEMPORARY = re.compile(r"temporary-\w{8}")
 
 

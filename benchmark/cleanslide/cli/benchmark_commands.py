@@ -43,14 +43,19 @@ def run(
     experiments: Annotated[
         list[int] | None, Option("--experiment", metavar="N", help="Run this tumour experiment, 1 to 5. Repeatable.")
     ] = None,
-    params: a.Set = None,
+    params: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Set a parameter, or a path for weights. Repeat a key to sweep it."),
+    ] = None,
     overlays: a.Overlays = True,
+    maps: Annotated[bool, Option("--maps", help="Also write each slide's score map.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the tasks, what is cached, and the disk needed.")] = False,
     **options: Any,
 ) -> None:
     """Run a study, or one detector on a study or data set."""
-    arguments = locals() | {"params": a.params_of(params)}
+    arguments = locals() | a.params_and_sweep(params)
     if arguments.pop("dry_run"):
+        del arguments["maps"]
         terminal.print_forecast(a.with_progress(cleanslide.dry_run, arguments))
     else:
         _offer_fetch(study, dataset, fit_on)
@@ -73,6 +78,15 @@ def score(
     training_data: Annotated[
         list[str] | None, Option(metavar="NAME", help="Data that the tool was trained on, such as TCGA. Repeatable.")
     ] = None,
+    classes: Annotated[
+        str | None,
+        Option(metavar="A,B", help="The type of each map in SLIDE.npy, or of each value from 1 in SLIDE.png."),
+    ] = None,
+    threshold: Annotated[float | None, Option(metavar="T", help="The tool's own operating point.")] = None,
+    cross_validated: Annotated[
+        str | None,
+        Option(metavar="supervised|one-class", help="Declare that each map is from a fit on the other folds alone."),
+    ] = None,
     workers: a.Workers = None,
     overlays: a.Overlays = True,
 ) -> None:
@@ -83,15 +97,20 @@ def score(
 
 @group.command()
 def compare(
-    baseline: Annotated[
-        str, Argument(metavar="A", help="The baseline: one result, or several seeds as a folder, 'arm.*' or a,b.")
+    results: Annotated[
+        list[str],
+        Argument(
+            metavar="A B",
+            help="The baseline and the candidate. Each is a result, or its seeds as a folder, arm.* or a,b.",
+        ),
     ],
-    candidate: Annotated[str, Argument(metavar="B", help="The candidate, given in the same way.")],
     study: a.StudyOption = None,
     as_json: Annotated[bool, Option("--json", help="Print the verdict as JSON.")] = False,
 ) -> None:
     """Say whether B is better than A, and whether it meets the criteria."""
-    verdict = cleanslide.compare(baseline, candidate, study=study)
+    from cleanslide.results.compare import two_sides
+
+    verdict = cleanslide.compare(*two_sides(results), study=study)
     print(verdict.model_dump_json(indent=2) if as_json else verdict)
 
 
@@ -150,9 +169,10 @@ def analyse(
 def new(
     name: Annotated[str, Argument(metavar="NAME", help="The folder to create.")],
     task: Annotated[str, Option(metavar="|".join(TRACK_NAMES), help="The track that it is for.")] = DEFAULT_TRACK,
+    supervised: Annotated[bool, Option("--supervised", help="Write one that learns from annotations.")] = False,
 ) -> None:
     """Write a working detector to start from."""
-    folder = cleanslide.new(name, task=task)
+    folder = cleanslide.new(name, task=task, supervised=supervised)
     word, study = shlex.quote(str(folder)), get_track(track_of({"task": task})).first_study
     print(f"Wrote {folder}. Edit its detector.py, and then run:")
     print(f"  cleanslide validate {word}\n  cleanslide run {study} --detector {word} --out out")
@@ -163,6 +183,23 @@ def new(
 def validate(detector: a.Detector, params: a.Set = None, **options: Any) -> None:
     """Check that a detector keeps the contract."""
     _show_check(a.with_progress(cleanslide.validate, locals() | {"params": a.params_of(params)}))
+
+
+@group.command()
+def debug(
+    detector: Annotated[str, Option(metavar="X", help=a.DETECTOR_HELP)],
+    study: a.Study = None,
+    dataset: a.Dataset = None,
+    fold: Annotated[str | None, Option(metavar="F", help="The fold to score.  [default: the first]")] = None,
+    pool: Annotated[str | None, Option(metavar="P", help="The pool to fit on.  [default: the study's first]")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="The seed.  [default: the study's first, or 42]")] = None,
+    params: a.Set = None,
+) -> None:
+    """Run one fold in this process, for a debugger or profiler. It writes no result."""
+    _offer_fetch(study, dataset)
+    # Progress bars would take over the terminal that the debugger needs.
+    arguments: dict[str, Any] = locals() | {"params": a.params_of(params), "progress": terminal.progress_lines()}
+    print(cleanslide.debug(**arguments))
 
 
 @group.command()

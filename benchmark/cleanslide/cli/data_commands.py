@@ -30,7 +30,12 @@ def fit(
     detector: Annotated[str, Option(metavar="X", help=a.DETECTOR_HELP)],
     out: Annotated[Path, Option(metavar="MODEL", help="A new folder for the model.")],
     pool: Annotated[str, Option(metavar="P", help="Fit on this tissue method's or named pool.")] = "entropy",
-    fp: Annotated[float, Option(metavar="RATE", help="The share of clean tissue that may be flagged.")] = 0.05,
+    fp: Annotated[
+        float | None,
+        Option(
+            metavar="RATE", help="The share of clean tissue that may be flagged.  [default: X's threshold, or 0.05]"
+        ),
+    ] = None,
     seed: Annotated[int, Option(metavar="N", help="The seed of the fits.")] = 42,
     params: a.Set = None,
     **options: Any,
@@ -142,6 +147,16 @@ def inject(
 ) -> None:
     """Make a benchmark with exact truth from copies of your slides."""
     print(a.with_progress(cleanslide.inject, locals()))
+
+
+@group.command()
+def export(
+    dataset: a.DatasetArgument,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the slides, their masks and their list.")],
+    workers: a.Workers = None,
+) -> None:
+    """Write a data set's slides to a folder, for another tool to read."""
+    print(f"Wrote {a.with_progress(cleanslide.export, locals())}. Its slides.csv gives each slide's fold.")
 
 
 @group.command()

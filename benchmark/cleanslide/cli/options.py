@@ -88,15 +88,32 @@ def with_progress(call: Callable[..., Answer], arguments: dict[str, Any]) -> Ans
         return call(**{name: x for name, x in (arguments | shared).items() if x is not None}, progress=progress)
 
 
-def params_of(settings: list[str] | None) -> dict[str, Any]:
-    params = {}
+def _values(settings: list[str] | None) -> dict[str, list[Any]]:
+    values: dict[str, list[Any]] = {}
     for setting in settings or ():
         key, equals, text = setting.partition("=")
         if not equals or not key.isidentifier():
             raise BadInput(f"--set {setting}: write it as KEY=VALUE.")
         try:
             # If "False" stayed text, it would count as true.
-            params[key] = json.loads(text.lower() if text.lower() in ("true", "false") else text)
+            value = json.loads(text.lower() if text.lower() in ("true", "false") else text)
         except ValueError:
-            params[key] = text
-    return params
+            value = text
+        own = values.setdefault(key, [])
+        own += [value] * (repr(value) not in map(repr, own))
+    return values
+
+
+def params_and_sweep(settings: list[str] | None) -> dict[str, dict[str, Any]]:
+    """A key that is given several values is swept."""
+    values = _values(settings).items()
+    return {
+        "params": {key: own[0] for key, own in values if len(own) == 1},
+        "sweep": {key: own for key, own in values if len(own) > 1},
+    }
+
+
+def params_of(settings: list[str] | None) -> dict[str, Any]:
+    if swept := (found := params_and_sweep(settings))["sweep"]:
+        raise BadInput(f"--set {min(swept)}: has several values, and only `run` makes a sweep. Give one.")
+    return found["params"]

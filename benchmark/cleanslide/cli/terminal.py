@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 from rich import box, progress
@@ -58,6 +59,12 @@ def progress_bars() -> Iterator[Callable[[str, float, int], None]]:
     finally:
         if shown:
             bars.stop()
+
+
+def progress_lines() -> Callable[[str, float, int], None]:
+    """Writes a line as each stage begins."""
+    announce = cache(lambda stage: print(f"{stage}...", file=sys.stderr))
+    return lambda stage, *_: announce(stage)
 
 
 def _print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:

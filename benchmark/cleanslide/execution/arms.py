@@ -130,7 +130,13 @@ def check_hidden(listing: Listing, places: Sequence[Path], arms: Sequence[Loaded
 
 def plain_params(params: Mapping[str, Any] | None) -> dict[str, Any]:
     """Checks that parameters from Python are JSON values. Paths become text."""
-    plain: dict = {name: str(value) if isinstance(value, Path) else value for name, value in (params or {}).items()}
+
+    def text(value: Any) -> Any:
+        return (
+            [*map(text, value)] if isinstance(value, list | tuple) else str(value) if isinstance(value, Path) else value
+        )
+
+    plain: dict = {name: text(value) for name, value in (params or {}).items()}
     with as_bad_input("--set"):
         TypeAdapter(dict[str, JsonValue], config={"allow_inf_nan": False}).validate_python(plain)
     return plain

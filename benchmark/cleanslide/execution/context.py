@@ -1,7 +1,9 @@
 """The options of a run, and the cache and executors that they give."""
 
+import time
+import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -62,6 +64,12 @@ class RunContext:
         return self.task_context.cache
 
     @property
+    def logs(self) -> Path | None:
+        """The folder of this run's logs, if any detector has printed."""
+        folder = self.task_context.settings.logs
+        return folder if folder and any(folder.glob("*.log")) else None
+
+    @property
     def store(self) -> Cache:
         """The usual cache, which holds what was downloaded or built."""
         return self.placement.store
@@ -72,7 +80,8 @@ def run_context(given: Mapping[str, Any], cache: Cache | None = None) -> Iterato
     """If `cache` is given, work goes there, and only images and downloads come from the usual cache."""
     options = checked_options(given)
     usual, progress = Cache.open(options.cache), options.progress or (lambda *_: None)
-    context = TaskContext(cache or usual, Settings(options.batch_size, options.timeout))
+    logs = usual.root / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+    context = TaskContext(cache or usual, Settings(options.batch_size, options.timeout, logs=logs))
     gpus, slurm = options.gpus, None
     if options.executor == "slurm":
         wanted = resources(options.site, **options.model_dump(include={"partition", "gpus", "time", "memory", "cpus"}))
@@ -81,3 +90,5 @@ def run_context(given: Mapping[str, Any], cache: Cache | None = None) -> Iterato
     devices = [] if slurm else visible_gpus()[:gpus]
     with usual.in_use(), LocalExecutor(context, None if slurm else options.workers, devices, progress) as local:
         yield RunContext(options, context, placement, slurm or local, local)
+    with suppress(OSError):
+        logs.rmdir()  # Only if nothing was printed.

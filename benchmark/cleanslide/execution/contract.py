@@ -56,15 +56,15 @@ class ContractChecks(ABC):
 
     def imports(self) -> str:
         capabilities = calls.probe(self.detector, self.settings)
-        self._fit = Fit.of(self.detector, capabilities, self.data, SEED, self.scratch)
+        self.fit = Fit.of(self.detector, capabilities, self.data, SEED, self.scratch)
         return "it fits and saves" if capabilities.saves else "it fits" if capabilities.fits else "it has no fit"
 
     def runs(self) -> str:
-        plan, self._requests = Plan(), [*self.test_features(), *self._fit.features(self.scratch)]
+        plan, self._requests = Plan(), [*self.test_features(), *self.fit.features(self.scratch)]
         plan_encoding(plan, self._requests)
         for task in plan.tasks.values():
             list(task.run(TaskContext(self.scratch, self.settings)))
-        with self._fitted(save=self._fit.capabilities.saves) as process:
+        with self._fitted(save=self.fit.capabilities.saves) as process:
             self._scores = self._committed_scores(process)
         return ""
 
@@ -72,9 +72,9 @@ class ContractChecks(ABC):
         return self._repeats(lambda: self._fitted(save=False))
 
     def save_and_load(self) -> str:
-        if not self._fit.capabilities.saves:
+        if not self.fit.capabilities.saves:
             raise NotApplicable("it has no save and load")
-        return self._repeats(lambda: self._fit.loaded(self.settings, self._model))
+        return self._repeats(lambda: self.fit.loaded(self.settings, self._model))
 
     def order_and_batching(self) -> str:
         """This needs a new process, since one that has seen every image would hide what it kept from them."""
@@ -113,11 +113,11 @@ class ContractChecks(ABC):
 
     @contextmanager
     def _fitted(self, save: bool) -> Iterator[Process]:
-        if not self._fit.capabilities.fits:
+        if not self.fit.capabilities.fits:
             with calls.constructed(self.detector, self.settings) as process:
                 yield process
         else:
-            with self._fit.fitted(self.settings, self.scratch, self._model if save else None) as (process, _):
+            with self.fit.fitted(self.settings, self.scratch, self._model if save else None) as (process, _):
                 yield process
 
 

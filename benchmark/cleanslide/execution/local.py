@@ -12,6 +12,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Self
@@ -33,7 +34,8 @@ def attempt(
     Errors of the kinds in `passed` are raised.
     """
     try:
-        for share in task.run(context):
+        named = replace(context.settings, task=task.stage.lower().replace(" ", "-"))
+        for share in task.run(replace(context, settings=named)):
             report(share)
     except passed:
         raise

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cleanslide.cache.digests import slug
 from cleanslide.data.datasets.splits import group_by
 from cleanslide.errors import BadInput, Problems
@@ -35,6 +37,20 @@ class Report:
     tables: list[Table] = field(default_factory=list)  # Named verdicts, and figures beside published ones.
     standings: list[Standings] = field(default_factory=list)  # These include results that were in the folder before.
     written: dict[str, Path] = field(default_factory=dict)
+    map_files: dict[tuple[str, int], dict[str, Path]] = field(default_factory=dict, repr=False)  # In the cache.
+
+    def maps(self, arm: str | None = None, seed: int | None = None) -> dict[str, np.ndarray]:
+        """Returns each slide's score map, in cells of 8 µm. They are read-only, and read from disk as they are used.
+
+        Cells that were not scored are NaN. Maps by type are (types, rows, columns). The default seed is the first.
+        """
+        found = [
+            key for key, files in self.map_files.items() if files and arm in (None, key[0]) and seed in (None, key[1])
+        ]
+        if len({name for name, _ in found}) != 1:
+            known = ", ".join(f"{name} (seed {number})" for name, number in self.map_files) or "none"
+            raise BadInput(f"Name one arm that has maps. The run has: {known}.")
+        return {slide: np.load(file, mmap_mode="r") for slide, file in self.map_files[found[0]].items()}
 
     def frame(self) -> "pd.DataFrame":
         return load_results(self.results)
@@ -107,6 +123,17 @@ class RunFolder(OutputFolder):
                 self.report.written |= {"verdicts": self.path / max(files)} if files else {}
             for name in filter(self.is_ours, () if verdicts else (f"{stem}.json", f"{stem}.md")):
                 self.set_aside(name)
+
+    def write_maps(self) -> None:
+        """Each trial's folder is one that `score --maps` takes."""
+        files: Files = {
+            f"maps/{slug(arm)}.seed{seed}/{slide}.npy": file
+            for (arm, seed), own in self.report.map_files.items()
+            for slide, file in own.items()
+        }
+        with self.locked():
+            self.write(self._free(files))
+        self.report.written |= {"maps": self.path / "maps"} if files else {}
 
     def write_overlays(self, tasks: Mapping[str, EntryTask], label: str | None, executor: Executor) -> None:
         complete(executor, Plan.of(tasks))

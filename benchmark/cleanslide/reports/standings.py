@@ -88,9 +88,14 @@ class BoardEntry(Generic[R]):
         """The declared training data that the test set is drawn from."""
         dataset = self.first.dataset
         sources = {dataset.name, *dataset.drawn_from}
+        sources -= {dataset.name} if self.first.detector.cross_validated else set()
         sources |= {"TCGA"} if any(slide.name.upper().startswith("TCGA-") for slide in self.first.slides) else set()
         patterns = [re.compile(rf"(?<![^\W_]){re.escape(source)}(?![^\W_])", re.I) for source in sources]
         return [data for data in self.first.detector.training_data if any(each.search(data) for each in patterns)]
+
+    @cached_property
+    def unranked(self) -> tuple[str, str] | None:
+        return self.first.unranked()
 
     @property
     def status(self) -> list[str]:
@@ -98,11 +103,14 @@ class BoardEntry(Generic[R]):
         marks = {
             "verified": self.verified,
             "development tier": self.overlap,
+            "cross-validated outside": self.first.detector.cross_validated,
+            self.unranked[0] if self.unranked else "": self.unranked,
             "other seeds": self.fixed_seeds,
             "mask": self.is_mask,
             "incomplete": self.incomplete,
         }
         return [
+            *filter(None, [self.first.learning]),
             self.run_as.replace("process", "not sandboxed"),
             f"{origin} data",
             *(mark for mark, holds in marks.items() if holds),
@@ -147,13 +155,17 @@ def standings_of(
 ) -> Standings:
     """All the results must have the same comparison key."""
     entries = [*_entries(stored, study, verified)]
-    ranked = [entry for entry in entries if not entry.incomplete and entry.value(view.ranked_by) is not None]
-    merits = [Resampled.in_turn([each.metrics[view.ranked_by] for each in entry.stored]) for entry in ranked]
-    ranks = dict(zip(ranked, _ranks(merits), strict=True))
+    ranks = ranks_by(view.ranked_by, [entry for entry in entries if not (entry.incomplete or entry.unranked)])
     entries.sort(
         key=lambda entry: (bool(entry.incomplete), ranks[entry].place if entry in ranks else np.inf, entry.name)
     )
     return Standings(entries, ranks, view)
+
+
+def ranks_by(metric: str, entries: Sequence[BoardEntry]) -> dict[BoardEntry, Rank]:
+    ranked = [entry for entry in entries if entry.value(metric) is not None]
+    merits = [Resampled.in_turn([each.metrics[metric] for each in entry.stored]) for entry in ranked]
+    return dict(zip(ranked, _ranks(merits), strict=True))
 
 
 def _entries(

@@ -42,6 +42,10 @@ def rank_interval(rank: Rank | None) -> str:
     return "{} to {}".format(*rank.interval) if rank and rank.interval and len({*rank.interval}) > 1 else ""
 
 
+def place(rank: Rank | None) -> str:
+    return str(rank.place) + (f" ({rank_interval(rank)})" if rank_interval(rank) else "") if rank else UNDEFINED
+
+
 def ties(rank: Rank | None) -> str:
     runs = [
         [place for _, place in run]
@@ -54,9 +58,10 @@ def headline(standings: Standings, in_full: bool = True) -> Table:
     rows, metrics = [], standings.columns
     for entry in standings.entries:
         rank = standings.ranks.get(entry)
-        place = str(rank.place) + (f" ({rank_interval(rank)})" if rank_interval(rank) else "") if rank else UNDEFINED
         figures = [UNDEFINED if entry.incomplete else figure(entry.estimates[name], in_full) for name in metrics]
-        rows.append([place, entry.name, *figures, ties(rank) or UNDEFINED, *([", ".join(entry.status)] * in_full)])
+        rows.append(
+            [place(rank), entry.name, *figures, ties(rank) or UNDEFINED, *([", ".join(entry.status)] * in_full)]
+        )
     header = ["Rank", "Arm", *metrics.values(), "Tied with", *(["Status"] * in_full)]
     return Table(f"Results on {standings.title}", header, rows, how_ranked(standings))
 
@@ -124,8 +129,12 @@ def remarks(standings: Standings) -> list[str]:
             found.append(f"{entry.name} is incomplete, and has no rank: {entry.incomplete}")
         elif entry.is_mask:
             found.append(f"{entry.name} is a mask, with one operating point, and has no rank among score maps.")
+        elif entry.unranked:
+            found.append(f"{entry.name} has no overall rank: {entry.unranked[1]}.")
+        if entry.first.detector.cross_validated:
+            found.append(f"{entry.name} is declared to be cross-validated outside cleanslide, which cannot check that.")
         if entry.fixed_seeds:
             found.append(f"{entry.name} has the seeds {entry.seeds}, and the study fixes {entry.fixed_seeds}.")
         if entry.overlap:
-            found.append(f"{entry.name} is development tier: it was trained on {', '.join(entry.overlap)}.")
+            found.append(f"{entry.name} is development tier: it was trained or designed on {', '.join(entry.overlap)}.")
     return found + standings.notes

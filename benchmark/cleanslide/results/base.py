@@ -61,6 +61,12 @@ class DetectorRecord(StrictModel):
     commit: str | None = None
     container: str | None = None
     training_data: list[str] = []
+    supervised: bool = False
+    classes: list[str] = Field([], description="The type of each of its maps, if it has maps by type.")
+    threshold: float | None = Field(None, description="Its own operating point.")
+    mpp: float | None = Field(None, description="The pixel size that it asks for, if it states one.")
+    context_um: float = 0
+    cross_validated: bool = Field(False, description="Supplied maps, each declared to be from a fit on other folds.")
 
     @property
     def label(self) -> str:
@@ -154,6 +160,15 @@ class BaseResult(StrictModel):
     @abstractmethod
     def slide_figures(self) -> dict[str, float]:
         """Returns figures of single slides, which a rerun must repeat within a wider tolerance than the metrics."""
+
+    @property
+    def learning(self) -> str | None:
+        """What the detector learnt from, in a word, if the track has several kinds."""
+        return None
+
+    def unranked(self) -> tuple[str, str] | None:
+        """Returns a mark and the reason, if it is complete but cannot be ranked with the others."""
+        return None
 
     def fold_figures(self) -> dict[str, float | None]:
         """Returns figures that verdicts rest on, which a rerun must repeat as closely as the metrics."""

@@ -1,13 +1,15 @@
 """Compares two arms' stored results, by the rules of their track."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cleanslide.errors import BadInput, Problems
+from cleanslide.errors import BadInput, Problems, shorten_list
 from cleanslide.results.base import BaseResult
-from cleanslide.results.files import Source, read_results
+from cleanslide.results.files import STALE, Source, read_results
 from cleanslide.results.study import read_study
 from cleanslide.tracks import TRACK_NAMES, get_track
 from cleanslide.userfiles import StrictModel
@@ -48,6 +50,18 @@ def compare(
     if len({result.task for side in sides for result in side} | ({found.task} if found else set())) > 1:
         raise BadInput(f"The results, and any study, must all be of one task: {' or '.join(TRACK_NAMES)}.")
     return get_track(sides[0][0].task).compare(sides[0], sides[1], found)
+
+
+def two_sides(sources: Sequence[str]) -> list[list[str]]:
+    """Tells a command's baseline from its candidate, after the shell has turned two patterns into all their files."""
+    if len(sources) == 2 and not any(source.endswith(STALE) for source in sources):
+        return [[source] for source in sources]
+    files = [source for source in sources if not source.endswith(STALE)]
+    sides = [[*side] for _, side in groupby(files, lambda file: re.sub(r"\.seed\d+\.json$", "", file))]
+    if len(sides) != 2:
+        found = shorten_list([Path(side[0]).name for side in sides], 4)
+        raise BadInput(f"Give two arms, the baseline first. These files are of {len(sides)}: {found}.")
+    return sides
 
 
 def check_one_arm(results: Sequence[BaseResult]) -> None:

@@ -11,6 +11,7 @@ from cleanslide.results.base import SCHEMA_VERSION, BaseResult
 from cleanslide.tracks import DEFAULT_TRACK, TrackName, get_track, track_of
 from cleanslide.userfiles import as_bad_input, read_json
 
+STALE = ".stale"  # Ends the name of a result that a run has set aside.
 Source = str | Path | BaseResult
 
 
@@ -72,8 +73,10 @@ def _paths(source: str) -> list[Path]:
         return [path]
     if path.is_dir():
         found = sorted((path / "results" if (path / "results").is_dir() else path).glob("*.json"))
-    elif not (found := sorted(map(Path, glob.glob(source)))) and "," in source:  # noqa: PTH207
-        found = [path for part in source.split(",") if part for path in _paths(part)]
+    else:
+        found = sorted(Path(name) for name in glob.glob(source) if not name.endswith(STALE))  # noqa: PTH207
+        if not found and "," in source:
+            found = [path for part in source.split(",") if part for path in _paths(part)]
     if not found:
         raise BadInput(f"{source}: no result file there.")
     return found

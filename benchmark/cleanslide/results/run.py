@@ -14,6 +14,7 @@ from cleanslide.execution.disk import check_disk
 from cleanslide.execution.plan import EntryTask, Plan, raise_bad_input
 from cleanslide.results.base import BaseResult, DetectorRecord, Hardware, Provenance
 from cleanslide.results.study import ArmSpec, BaseStudy
+from cleanslide.results.sweeps import combinations
 from cleanslide.results.table import Table
 from cleanslide.runtime.calls import Cost
 from cleanslide.runtime.detector import Detector
@@ -31,6 +32,20 @@ class RunRequest:
     seeds: Sequence[int] = ()
     pools: Sequence[str] = ()
     experiments: Sequence[int] = ()
+    sweep: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # The values of parameters that get an arm each.
+
+    def submissions(self) -> list[Submission]:
+        """Returns the detector with each combination of the swept values."""
+        assert self.detector is not None
+        if both := self.params.keys() & self.sweep.keys():
+            raise BadInput(f"'{min(both)}' is in both params and sweep. Keep it in one.")
+        if odd := [key for key, values in self.sweep.items() if not isinstance(values, list)]:
+            raise BadInput(f"sweep: '{odd[0]}' must have a list of values.")
+        found = find_submission(self.detector, self.params)
+        return [
+            replace(found, overrides={**self.params, **values}, swept=(*sorted(values),))
+            for values in combinations(self.sweep, "--set")
+        ]
 
 
 Study = TypeVar("Study", bound=BaseStudy)
@@ -51,7 +66,7 @@ class StudyRun(ABC, Generic[Study, TrackArm, TrackTrial]):
         self.failures: dict[str, Exception] = {}  # By trial.
 
     def choose_arms(self, request: RunRequest, problems: Problems) -> None:
-        if request.detector is None and (request.params or not self.study.file):
+        if request.detector is None and (request.params or request.sweep or not self.study.file):
             raise BadInput("--dataset and --set need --detector.")
         if any(type(seed) is not int or not 0 <= seed < 2**32 for seed in request.seeds):
             raise BadInput(f"--seed: must be a whole number from 0 to {2**32 - 1}.")
@@ -156,6 +171,10 @@ class StudyRun(ABC, Generic[Study, TrackArm, TrackTrial]):
     def overlays(self, trials: Sequence[TrackTrial]) -> dict[str, EntryTask]:
         """Returns the task that draws each picture, by the picture's path in the folder of overlays."""
 
+    def map_files(self, trial: TrackTrial) -> dict[str, Path]:
+        """Returns each slide's score map in the cache, if the track has maps."""
+        return {}
+
     def verdicts(self, results: Sequence[Any]) -> tuple[list[Any], list[Table]]:
         """Returns the verdicts of the study's comparisons, and tables that sum them up."""
         return [], []
@@ -200,6 +219,7 @@ def detector_record(detector: Detector) -> DetectorRecord:
     manifest, training_data = detector.manifest, detector.submission.chosen.training_data
     return DetectorRecord(
         **manifest.model_dump(include={"name", "output", "version", "licence", "source", "commit", "container"}),
+        **manifest.model_dump(include={"supervised", "classes", "threshold", "mpp", "context_um"}),
         digest=detector.identity(),
         code_digest=detector.code_digest,
         preset=detector.submission.preset,

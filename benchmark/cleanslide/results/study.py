@@ -1,5 +1,6 @@
 """study.toml, which fixes a study's data, arms and seeds before it is run. Each track adds its own keys."""
 
+import tomllib
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,8 +11,9 @@ from pydantic import BaseModel, Field, JsonValue, field_validator
 from cleanslide.builtin import locate
 from cleanslide.cache.digests import file_digest
 from cleanslide.errors import BadInput
+from cleanslide.results.sweeps import with_sweeps_expanded
 from cleanslide.tracks import DEFAULT_TRACK, TrackName, get_track
-from cleanslide.userfiles import Name, StrictModel, as_bad_input, read_toml
+from cleanslide.userfiles import Name, StrictModel, as_bad_input, read_text
 
 STUDY_COPY = "study-as-run.toml"  # The copy in a run's folder, for `board` and `check`.
 DEFAULT_SEED = 42
@@ -97,7 +99,9 @@ class _TaskKey(BaseModel):
 
 def read_study(name: str | Path) -> BaseStudy:
     path = locate(name, "leaderboards", "study.toml")
-    study = read_toml(path, get_track(read_toml(path, _TaskKey).task).study)
+    with as_bad_input(path):
+        content = with_sweeps_expanded(tomllib.loads(read_text(path)), path)
+        study = get_track(_TaskKey.model_validate(content).task).study.model_validate(content)
     title = study.name or (path.parent.resolve().name if path.name in ("study.toml", STUDY_COPY) else path.stem)
     study._source = path, StudyRecord(name=title, digest=file_digest(path))
     return study

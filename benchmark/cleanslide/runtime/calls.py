@@ -13,6 +13,7 @@ from pydantic import Field, ValidationError
 
 from cleanslide.data.constants import WINDOW_CELLS
 from cleanslide.data.phantom.recipes import sample_window
+from cleanslide.data.slides.grid import has_aspect
 from cleanslide.errors import BadInput, NotFinite, WrongShape
 from cleanslide.runtime.detector import IMPORT, Detector
 from cleanslide.runtime.placement import hardware, harness_versions
@@ -20,6 +21,7 @@ from cleanslide.runtime.process import Arrays, Message, Process, Settings, launc
 from cleanslide.runtime.worker.pool import PIXELS
 from cleanslide.userfiles import StrictModel
 
+_MIN_SLIDE_MPP = 4
 _LARGEST = float(np.finfo(np.float32).max) / 2
 
 
@@ -28,6 +30,7 @@ class Capabilities:
     fits: bool
     saves: bool
     compares: bool = False
+    whole_slide: bool = False
 
 
 def probe(detector: Detector, settings: Settings) -> Capabilities:
@@ -35,14 +38,20 @@ def probe(detector: Detector, settings: Settings) -> Capabilities:
     with launch(detector, replace(settings, forks=False), {}) as process:
         reply = process.last_reply
         methods = set(map(str, reply["methods"])) if isinstance(reply.get("methods"), list) else set()
-        if missing := {"score", *(f"encode_{name}" for name in detector.encoders)} - methods:
+        whole_slide = "score_slide" in methods and "score" not in methods
+        if whole_slide and ((detector.manifest.mpp or 0) < _MIN_SLIDE_MPP or detector.encoders_for("score")):
+            raise process.failure(f"has score_slide, which needs mpp = {_MIN_SLIDE_MPP} or more, and no encoder")
+        if detector.manifest.supervised and "fit" not in methods:
+            raise process.failure("is declared supervised, but has no method fit")
+        wanted = {"score_slide" if whole_slide else "score", *(f"encode_{name}" for name in detector.encoders)}
+        if missing := wanted - methods:
             raise process.failure(f"has no method {', '.join(sorted(missing))}")
         if len({"save", "load"} & methods) == 1:
             raise process.failure("has only one of save and load. Give it both, or neither")
         process.commit(IMPORT)
     if refused := reply.get("refused"):
         raise BadInput(f"{detector.submission.folder}: Detector() {refused!r:.200}. Check --set and [params].")
-    return Capabilities(fits="fit" in methods, saves={"fit", "save"} <= methods, compares="compare_fits" in methods)
+    return Capabilities("fit" in methods, {"fit", "save"} <= methods, "compare_fits" in methods, whole_slide)
 
 
 @contextmanager
@@ -95,13 +104,36 @@ def classify(process: Process, patches: Arrays, seeds: list[int]) -> np.ndarray:
 
 
 def score(process: Process, windows: Arrays, seeds: list[int]) -> np.ndarray:
+    """Returns (n, types, h, w). A detector that names no types has one map."""
     out = _array(process, process.call("score", windows, seeds=seeds), "score")
-    if out.ndim != 3 or len(out) != len(seeds) or not out.size or any(WINDOW_CELLS % side for side in out.shape[1:]):
+    leading = len(seeds), *_types(process)
+    if out.shape[:-2] != leading or not out.size or any(WINDOW_CELLS % side for side in out.shape[-2:]):
         raise process.failure(
             f"returned shape {out.shape} from score. "
-            f"It must be ({len(seeds)}, h, w), where h and w divide {WINDOW_CELLS}",
+            f"It must be ({', '.join(map(str, leading))}, h, w), where h and w divide {WINDOW_CELLS}",
             WrongShape,
         )
+    return _checked_maps(process, out).reshape(len(seeds), -1, *out.shape[-2:])
+
+
+def score_slide(process: Process, image: np.ndarray, seed: int) -> np.ndarray:
+    """Returns (types, h, w)."""
+    out = _array(process, process.call("score_slide", {PIXELS: image}, seed=seed), "score_slide")
+    types, (rows, columns, _) = _types(process), image.shape
+    if out.ndim < 2 or out.shape[:-2] != types or not out.size or not has_aspect(out.shape[-2:], columns, rows):
+        raise process.failure(
+            f"returned shape {out.shape} from score_slide. It must be ({''.join(f'{n}, ' for n in types)}h, w), "
+            f"where h and w are in proportion to the image's {rows} rows and {columns} columns",
+            WrongShape,
+        )
+    return _checked_maps(process, out).reshape(-1, *out.shape[-2:])
+
+
+def _types(process: Process) -> tuple[int, ...]:
+    return (count,) if (count := len(process.detector.manifest.classes)) else ()
+
+
+def _checked_maps(process: Process, out: np.ndarray) -> np.ndarray:
     _check_finite(process, out)
     if process.detector.manifest.output == "mask" and not np.isin(out, (0, 1)).all():
         raise process.failure('returned values other than 0 and 1, though its output is "mask"')

@@ -14,6 +14,8 @@ from typing import Any
 from cleanslide.cache.digests import digest
 from cleanslide.cache.stages import STAGE_VERSIONS
 from cleanslide.cache.store import Cache, Draft, Entry
+from cleanslide.data.constants import MPP
+from cleanslide.data.slides.frame import Frame
 from cleanslide.errors import BadInput, BadManifest, MissingExtra, TaskFailed
 from cleanslide.runtime.containers import Container
 from cleanslide.runtime.dependencies import Dependencies, users_files
@@ -25,7 +27,7 @@ from cleanslide.runtime.weights import fetch_all
 from cleanslide.userfiles import as_bad_input, expand_home
 
 IMPORT, FIT, SCORE = "import", "fit", "score"  # The other stages are the encoders, named as their methods are.
-_METHODS = {IMPORT: (), FIT: ("fit", "save"), SCORE: ("score", "load", "compare_fits")}
+_METHODS = {IMPORT: (), FIT: ("fit", "save"), SCORE: ("score", "score_slide", "load", "compare_fits")}
 _TORCH_EXTRA = {"torch", "timm", "diffusers", "peft", "accelerate", "faiss"}
 
 
@@ -76,9 +78,13 @@ class Detector:
     @property
     def code_digest(self) -> str:
         encoders = {name: encoder.model_dump() for name, encoder in self.encoders.items()}
-        return digest(
-            self.dependencies.program, self.manifest.model_dump(include={"task", "output", "tuner"}), encoders
-        )
+        stated = self.manifest.model_dump(include={"task", "output", "tuner"}) | self.manifest.inputs
+        stated |= self.manifest.model_dump(include={"classes", "threshold"}, exclude_defaults=True)
+        return digest(self.dependencies.program, stated, encoders)
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.manifest.mpp or MPP, self.manifest.context_um)
 
     def has_code(self, stored_digest: str | None) -> bool:
         """Results and models from 0.3.0 hold a digest of the folder's exact bytes instead."""
@@ -124,6 +130,7 @@ def load_detector(submission: Submission, placement: Placement, cache: Cache) ->
     dependencies = Dependencies(cache, code, program_digest(code, cache), device, began_ns)
     encoders = manifest.encoders | submission.chosen.encoders
     detector = Detector(submission, params, weights, encoders, container, device, digests, dependencies, {})
+    _check_tiles(detector)
 
     runtime = container and container.digest, uses_host and sys.version_info[:2], [digests[path] for path in packages]
     source, arguments = (code / "detector.py").read_bytes(), params | detector.weight_digests
@@ -132,7 +139,16 @@ def load_detector(submission: Submission, placement: Placement, cache: Cache) ->
         unused = unused_parameters(source, _METHODS.get(name, [name]))
         used = {} if name == IMPORT else {key: value for key, value in arguments.items() if key not in unused}
         on_gpu = name != IMPORT and device != "cpu"
-        known = name, dependencies.program, manifest.task, manifest.tuner, used, runtime, on_gpu
+        known = (
+            name,
+            dependencies.program,
+            manifest.task,
+            manifest.tuner,
+            used,
+            runtime,
+            on_gpu,
+            *manifest.inputs.items(),
+        )
         paths = () if container else tuple(_paths_in([value for key, value in params.items() if key in used]))
         detector.stages[name] = Stage(dependencies.open_record(libraries, *known, *inputs), paths)
 
@@ -144,8 +160,19 @@ def load_detector(submission: Submission, placement: Placement, cache: Cache) ->
     for name, encoder in encoders.items():
         add_stage(f"encode_{name}", encoder.tile)
     add_stage(FIT, features("fit"))
-    add_stage(SCORE, features("score"), manifest.output)
+    add_stage(SCORE, features("score"), manifest.output, *[len(manifest.classes)] * bool(manifest.classes))
     return detector
+
+
+def _check_tiles(detector: Detector) -> None:
+    frame = detector.frame
+    for name, encoder in detector.encoders.items():
+        if not frame.tile_px(encoder.tile) or frame.scaled_margin_px % encoder.tile:
+            raise BadManifest(
+                f"{detector.submission.folder / 'detector.toml'}: encoders.{name}: tiles of {encoder.tile} px do not "
+                f"fill a window of {frame.scaled_window_px} px and a margin of {frame.scaled_margin_px}. Make mpp a "
+                "power of two, and context_um a whole number of tiles."
+            )
 
 
 def _package(name: str, submission: Submission, libraries: Libraries) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,10 @@ class Server(Protocol):
 class TrainingData(Protocol):
     @property
     def key(self) -> str: ...
+
+    @property
+    def classes(self) -> Sequence[str] | None:
+        """The artifact types that its masks hold, if it has masks."""
 
     def features(self, detector: Detector, cache: Cache) -> list[FeatureRequest]: ...
 
@@ -91,7 +95,13 @@ class Fit:
         began, paths, server = time.perf_counter(), process.sandbox.paths, self.data.server(process, self.seed, cache)
         arrays = {name: array for name, (_, array) in server.sets().items()}
         sets = [(name, attribute) for name, (attribute, _) in server.sets().items()]
-        process.call("fit", arrays, server.answer, seed=self.seed, checkpoints=paths["checkpoints"], sets=sets)
+        given: dict[str, Any] = {
+            "seed": self.seed,
+            "checkpoints": paths["checkpoints"],
+            "sets": sets,
+            "classes": self.data.classes,
+        }
+        process.call("fit", arrays, server.answer, **given)
         if "model" in folders:
             process.call("save", folder=paths["model"])
         return process, finish_stage(process, FIT, began)

@@ -1,5 +1,7 @@
 """detector.toml, the manifest that describes a submission."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -9,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, JsonValue, StringConstraints, model_validator
 
 from cleanslide.builtin import locate
-from cleanslide.cache.digests import digest
+from cleanslide.cache.digests import digest, slug
 from cleanslide.data.constants import Output
 from cleanslide.errors import BadInput, BadManifest
 from cleanslide.tracks import DEFAULT_TRACK, TrackName, get_track
@@ -19,6 +21,8 @@ Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$
 Use = Literal["fit", "score"]
 Gigabytes = Annotated[float, Field(gt=0, le=1e4)]
 Module = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$")]
+TypeName = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True, pattern=r"^\s*\w[\w -]{0,59}$")]
+MAX_TYPES = 32
 TileSize = Literal[32, 64, 128, 256, 512, 1024]
 
 
@@ -83,6 +87,11 @@ class Manifest(StrictModel):
     training_data: list[str] = []
     precision: str | None = None
     output: Output = "scores"
+    supervised: bool = False
+    classes: list[TypeName] = Field([], max_length=MAX_TYPES)
+    threshold: float | None = None
+    mpp: float | None = Field(None, ge=0.25, le=16)
+    context_um: float = Field(0, ge=0, le=1024)
     depends: list[Identifier] = []
     default_preset: str | None = None
     params: dict[Identifier, JsonValue] = {}
@@ -99,7 +108,18 @@ class Manifest(StrictModel):
                 raise ValueError(f"encoders.{name}: the task '{self.task}' {'needs' if tiled else 'takes no'} 'tile'")
         if not tiled and self.output != "scores":
             raise ValueError(f"output must be 'scores' for the task '{self.task}'")
+        if not tiled and (self.inputs or self.classes or self.threshold is not None):
+            raise ValueError(f"the task '{self.task}' takes no supervised, classes, threshold, mpp or context_um")
+        if len({*self.classes}) < len(self.classes):
+            raise ValueError("classes: a type is named twice")
+        if self.output == "mask" and self.threshold is not None:
+            raise ValueError("a mask takes no threshold")
         return self
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The keys that change what the detector is given, where they are not the defaults."""
+        return self.model_dump(include={"supervised", "mpp", "context_um"}, exclude_defaults=True)
 
 
 @dataclass(frozen=True)
@@ -111,6 +131,7 @@ class Submission:
     preset: str | None
     overrides: Mapping[str, Any]
     base: Path  # The base of relative paths among the overrides.
+    swept: tuple[str, ...] = ()  # The overrides that its arms are named for.
 
     @property
     def label(self) -> str:
@@ -127,8 +148,15 @@ class Submission:
     @property
     def arm_name(self) -> str:
         """The start of its arms' names. Different `--set` values give different names."""
-        variant = digest(self.overrides)[:6] if self.overrides else None
-        return "-".join(filter(None, [self.manifest.name, self.preset, variant]))
+        fixed = {key: value for key, value in self.overrides.items() if key not in self.swept}
+        swept = (f"{key}-{value_name(self.overrides[key])}" for key in self.swept)
+        return "-".join(filter(None, [self.manifest.name, self.preset, digest(fixed)[:6] if fixed else "", *swept]))
+
+
+def value_name(value: object) -> str:
+    """Returns a swept value as it stands in an arm's name."""
+    text = value if isinstance(value, str) else json.dumps(value)
+    return text if re.fullmatch(r"[\w.-]{1,30}", text) else slug(text[-24:] + " ")[:-6] + digest(value)[:6]
 
 
 def find_submission(name: str | Path, overrides: Mapping[str, Any], base: Path = Path()) -> Submission:

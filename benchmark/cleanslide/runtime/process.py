@@ -1,24 +1,30 @@
 """A detector's process as the harness sees it. It is started for one task, watched, and always cleaned up."""
 
+import json
 import os
 import select
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from cleanslide.cache.digests import slug
 from cleanslide.errors import DetectorFailed, log_tail
 from cleanslide.runtime.dependencies import TaskAudit
 from cleanslide.runtime.detector import FIT, Detector
 from cleanslide.runtime.sandbox import Folders, Forked, Sandbox, fork, open_sandbox
 from cleanslide.runtime.worker import wire
+from cleanslide.runtime.worker.methods import Methods
 
 Arrays = dict[str, np.ndarray]
 Message = tuple[dict[str, Any], Arrays]
@@ -33,6 +39,9 @@ class Settings:
     timeout_s: float | None = None  # For every call, in place of the manifest's limits.
     devices: str = ""  # The GPUs that the executor gave this task.
     forks: bool = False  # This process runs many tasks and then ends, so it may keep a detector's libraries loaded.
+    logs: Path | None = None  # The folder that keeps what detectors print.
+    task: str = "task"  # For the names of logs.
+    own_process: bool = False  # For debugging: the detector runs in the harness's process.
 
 
 class Process:
@@ -43,12 +52,13 @@ class Process:
         child: Child,
         channel: socket.socket,
         sandbox: Sandbox,
-        log: BinaryIO,
+        audit_log: BinaryIO,
+        log: Path,
     ) -> None:
-        self.detector, self.settings, self.sandbox = detector, settings, sandbox
+        self.detector, self.settings, self.sandbox, self._log = detector, settings, sandbox, log
         self._child, self._channel, self._saw_pixels = child, channel, False
         self.named = sorted({path for stage in detector.stages.values() for path in stage.paths})
-        self._audit = TaskAudit(detector.dependencies, log, sandbox.paths, self.named)
+        self._audit = TaskAudit(detector.dependencies, audit_log, sandbox.paths, self.named)
         self.last_reply: dict[str, Any] = {}
 
     def commit(self, stage: str) -> None:
@@ -133,8 +143,53 @@ class Process:
 
     def failure(self, what: str, kind: type[DetectorFailed] = DetectorFailed) -> DetectorFailed:
         submission = self.detector.submission
-        log = log_tail(self.sandbox.folder / "log").replace(self.sandbox.paths["detector"], str(submission.folder))
-        return kind(f"{submission.label} {what}. {log}")
+        log = log_tail(self._log).replace(self.sandbox.paths["detector"], str(submission.folder))
+        whole = f"\n  The whole log: {self._log}" if self.settings.logs and self._log.stat().st_size else ""
+        return kind(f"{submission.label} {what}. {log}{whole}")
+
+
+class OwnProcess(Process):
+    """Runs the detector from its own folder in this process, with no time limit. Its errors are raised as they are."""
+
+    def __init__(self, detector: Detector, settings: Settings, folders: Folders) -> None:
+        paths = {role: str(path) for role, (path, _) in folders.items()} | {"detector": str(detector.submission.folder)}
+        weights = {name: str(path) for name, path in detector.weights.items()}
+        self.detector, self.settings, self.sandbox = detector, settings, Sandbox([], {}, Path(), paths, weights)
+        self._serve: Callable[[dict[str, Any]], Message] | None = None
+        self._methods, self._turn, self.last_reply = Methods(self._ask), threading.Lock(), {}
+        self._before = [*sys.path], {*sys.modules}
+
+    def _ask(self, request: dict[str, Any]) -> Message:
+        if self._serve is None:
+            raise self.failure("read the pool after fit. The pool is there during fit only")
+        with self._turn:
+            return self._serve(request)
+
+    def call(
+        self,
+        op: str,
+        arrays: Arrays | None = None,
+        serve: Callable[[dict[str, Any]], Message] | None = None,
+        **arguments: Any,
+    ) -> Message:
+        self._serve, copies = serve, {name: array.copy() for name, array in (arrays or {}).items()}
+        reply, answer = self._methods.answer(json.loads(json.dumps({"op": op, **arguments})), copies)
+        self.last_reply = reply | {"peak_memory_mb": 0, "detector_versions": {}, "precisions": []}
+        return reply, answer
+
+    def commit(self, stage: str) -> None:
+        pass
+
+    def close(self) -> None:
+        """Forgets the detector's modules, so that the next start reads the files as they are then."""
+        sys.path[:], folder = self._before[0], self.detector.submission.folder
+        for name in sys.modules.keys() - self._before[1]:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/"
+            if Path(file).is_relative_to(folder) and "-packages" not in file:
+                del sys.modules[name]
+
+    def failure(self, what: str, kind: type[DetectorFailed] = DetectorFailed) -> DetectorFailed:
+        return kind(f"{self.detector.submission.label} {what}.")
 
 
 def _start(detector: Detector, settings: Settings, sandbox: Sandbox, channel: int, log: int) -> Child:
@@ -154,12 +209,30 @@ def _start(detector: Detector, settings: Settings, sandbox: Sandbox, channel: in
 def launch(detector: Detector, settings: Settings, folders: Folders) -> Iterator[Process]:
     """Starts a worker and has it import the detector. Whatever they print goes to a log."""
     detector.check_unchanged(detector.digests)
+    keywords = [*detector.params, *detector.weights, *["tuner"] * detector.manifest.tuner]
+    if settings.own_process:
+        with closing(OwnProcess(detector, settings, folders)) as own:
+            own.call("describe", code=own.sandbox.paths["detector"], keywords=keywords)
+            yield own
+        return
     with open_sandbox(detector, folders, settings.devices) as sandbox, ExitStack() as stack:
         audit_log = stack.enter_context((sandbox.folder / "scratch/audit.log").open("w+b"))
+        name = f"{slug(detector.submission.arm_name)}-{settings.task}-{time.strftime('%H%M%S')}-{uuid.uuid4().hex[:6]}"
+        path = stack.enter_context(_kept_unless_empty((settings.logs or sandbox.folder) / f"{name}.log"))
         ours, theirs = socket.socketpair()
-        with theirs, (sandbox.folder / "log").open("wb") as log:
+        with theirs, path.open("wb") as log:
             child = _start(detector, settings, sandbox, theirs.fileno(), log.fileno())
-        process = stack.enter_context(closing(Process(detector, settings, child, ours, sandbox, audit_log)))
-        keywords = [*detector.params, *detector.weights, *["tuner"] * detector.manifest.tuner]
+        process = stack.enter_context(closing(Process(detector, settings, child, ours, sandbox, audit_log, path)))
         process.call("describe", code=sandbox.paths["detector"], keywords=keywords, paths=[*map(str, process.named)])
         yield process
+
+
+@contextmanager
+def _kept_unless_empty(log: Path) -> Iterator[Path]:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield log
+    finally:
+        with suppress(OSError):
+            if not log.stat().st_size:
+                log.unlink()

@@ -1,6 +1,5 @@
 """`inject` turns slides into a new data set, with artifacts whose truth is exact."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any, cast
 from cleanslide.artifact.cohort import Cohort, open_cohort
 from cleanslide.artifact.protocol import ProtocolOptions
 from cleanslide.cache.store import Draft, Entry
-from cleanslide.data.datasets.card import MAX_STRENGTH, MAX_STRENGTHS, MIN_STRENGTH, Injector
+from cleanslide.data.datasets.card import MAX_STRENGTH, MAX_STRENGTHS, MIN_STRENGTH, Injector, card_bytes
 from cleanslide.data.datasets.listing import CARD_FILE, LIST_FILE, read_listing
 from cleanslide.data.datasets.slide_list import table_bytes
 from cleanslide.data.injector import KINDS, STRENGTHS
@@ -143,9 +142,7 @@ def _describe(folder: Path, rows: Sequence[dict[str, str]], suffix: str, cohort:
         "sources": cohort.listing.card.sources,
         "drawn_from": [source.name, *source.drawn_from],
         "clean_share": 0,
-        **{f"classes.{name}.colour": colour for name, colour in COLOURS.items()},
     }
     folder.mkdir(exist_ok=True)
-    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in card.items())
-    (folder / CARD_FILE).write_text("".join(lines), encoding="utf-8")
+    (folder / CARD_FILE).write_bytes(card_bytes(card, {name: {"colour": colour} for name, colour in COLOURS.items()}))
     (folder / LIST_FILE).write_bytes(table_bytes(rows))

@@ -30,16 +30,26 @@ def run(
     seeds: Sequence[int] = (),
     experiments: Sequence[int] = (),
     params: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
+    maps: bool = False,
     **options: Any,
 ) -> Report:
     """Runs a study's own arms, or runs `detector` in a study or on a bare data set.
 
+    `sweep` gives the detector an arm for each of a parameter's values. With `maps`, score maps are written too.
+
     Raises `BadInput` before the long work, with every problem that can be known by then. If an arm fails, it raises
     `RunFailed` after the others have been finished and written.
     """
-    request = RunRequest(detector, plain_params(params), seeds, pools, experiments)
+    request = RunRequest(detector, plain_params(params), seeds, pools, experiments, plain_params(sweep))
     with run_context(options) as context:
-        return _run(choose_study(study, dataset, fit_on, task_of(detector), protocol), request, RunFolder(out), context)
+        return _run(
+            choose_study(study, dataset, fit_on, task_of(detector), protocol),
+            request,
+            RunFolder(out),
+            context,
+            maps=maps,
+        )
 
 
 def demo(out: str | Path = "cleanslide-demo", **options: Any) -> Report:
@@ -60,13 +70,16 @@ def dry_run(
     seeds: Sequence[int] = (),
     experiments: Sequence[int] = (),
     params: Mapping[str, Any] | None = None,
+    sweep: Mapping[str, Sequence[Any]] | None = None,
     **options: Any,
 ) -> Forecast:
     """Makes the checks that `run` makes first, fetches weights and builds images, but submits and scores nothing."""
     chosen, problems = choose_study(study, dataset, fit_on, task_of(detector), protocol), Problems()
     with run_context(options) as context:
         planned = get_track(chosen.task).load_run()(chosen, context, dry=True)
-        planned.choose_arms(RunRequest(detector, plain_params(params), seeds, pools, experiments), problems)
+        planned.choose_arms(
+            RunRequest(detector, plain_params(params), seeds, pools, experiments, plain_params(sweep)), problems
+        )
         _preflight(planned, RunFolder(out) if out else None, problems)
         planned.raise_failures()
         plans, notes = planned.dry_plans()
@@ -98,21 +111,32 @@ def _preflight(run: StudyRun, folder: RunFolder | None, problems: Problems, skip
 
 
 def _run(
-    study: BaseStudy, request: RunRequest, folder: RunFolder, context: RunContext, skip_unavailable: bool = False
+    study: BaseStudy,
+    request: RunRequest,
+    folder: RunFolder,
+    context: RunContext,
+    skip_unavailable: bool = False,
+    maps: bool = False,
 ) -> Report:
     run, report, problems = get_track(study.task).load_run()(study, context), folder.report, Problems()
     run.choose_arms(request, problems)
     with problems.gather():
         folder.prepare(arm.submission.folder for arm in run.arms)
+    if maps and not get_track(study.task).scores_windows:
+        problems.add(f"--maps: the task '{study.task}' has none.")
     _preflight(run, folder, problems, report.notes if skip_unavailable else None)
     trials = run.execute()
     failed = [(arm.name, seed) for arm in run.arms for seed in arm.seeds if trial_goal(arm.name, seed) in run.failures]
     report.failures = {goal: str(run.failures[goal]) for goal in (trial_goal(*trial) for trial in failed)}
     folder.write_results([run.result_of(trial) for trial in trials], failed)
     folder.write_verdicts(*run.verdicts(report.results), run.label)
+    report.map_files = {(trial.loaded.arm.name, trial.seed): run.map_files(trial) for trial in trials}
+    if maps:
+        folder.write_maps()
     if trials and context.options.overlays:
         folder.write_overlays(run.overlays(trials), run.label, context.executor)
     folder.write_board(study, run.comparison_keys())
+    report.written |= {"logs": logs} if (logs := context.logs) else {}
     if report.failures:
         raise RunFailed(report)
     return report

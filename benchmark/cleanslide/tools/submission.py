@@ -23,11 +23,13 @@ from cleanslide.tracks import DEFAULT_TRACK, TRACK_NAMES
 from cleanslide.userfiles import as_bad_input
 
 
-def new(name: str | Path, *, task: str = DEFAULT_TRACK) -> Path:
+def new(name: str | Path, *, task: str = DEFAULT_TRACK, supervised: bool = False) -> Path:
     """Writes a working detector and its container recipe into a new or empty folder."""
     if task not in TRACK_NAMES:
         raise BadInput(f"--task {task}: the tasks are {' and '.join(TRACK_NAMES)}.")
     folder, template = Path(name), Path(cleanslide.__file__).with_name(task) / "template"
+    if supervised and (template / "supervised").is_dir():  # A track without that folder has no other kind.
+        template /= "supervised"
     own_name = folder.resolve().name
     if not re.fullmatch(r"\w[\w.-]{0,59}", own_name):
         raise BadInput(f"{folder}: name a detector with up to 60 letters, digits, dots, dashes and underscores.")

@@ -20,9 +20,9 @@ REMEDIES = {
     "manifest": "Correct detector.toml. Only `name` is required, and docs/detectors.md lists the other keys.",
     "imports": "detector.py must import and define a class Detector that takes [params]. In a container, its libraries "
     "must be in requirements.txt.",
-    "runs": "See the log for where it stopped. If that was a download, declare it under [weights].",
+    "runs": "Read its log, or step through it with `cleanslide debug`. Declare any download under [weights].",
     "shapes": "score returns an array (n, h, w), where h and w divide 128; or a classifier's (n,). "
-    "An encoder returns one row a tile.",
+    "With `classes` it is (n, classes, h, w). An encoder returns one row a tile.",
     "finite scores": "Look for a division by zero or the logarithm of zero, which blank glass brings out.",
     "rerun": "Seed every generator: from `seed` in fit, and from `seeds` in score.",
     "save and load": "save must write, and load restore, everything that fit sets. load runs in a fresh process.",
@@ -49,6 +49,7 @@ class Check:
 @dataclass(frozen=True)
 class Validation:
     checks: list[Check]
+    logs: Path | None = None  # The folder of what the detector printed.
 
     @property
     def passed(self) -> bool:
@@ -58,16 +59,16 @@ class Validation:
         return self.passed
 
     def __str__(self) -> str:
-        return "\n".join(
-            [*map(str, self.checks), "", "The detector is valid." if self else "The detector is not valid."]
-        )
+        verdict = "The detector is valid." if self else "The detector is not valid."
+        return "\n".join([*map(str, self.checks), "", *[f"Logs: {self.logs}"] * bool(self.logs), verdict])
 
 
 def validate(detector: str | Path, *, params: Mapping[str, Any] | None = None, **options: Any) -> Validation:
     """Runs the checks on small generated slides, in the runtime that `options` choose."""
     with run_context(options) as context:
         made = {check.name: check for check in _checks(detector, plain_params(params), context)}
-    return Validation([made.get(name, Check(name, "skipped", "another check failed")) for name in REMEDIES | made])
+    checks = [made.get(name, Check(name, "skipped", "another check failed")) for name in REMEDIES | made]
+    return Validation(checks, context.logs)
 
 
 def _checks(name: str | Path, params: dict[str, Any], context: RunContext) -> Iterator[Check]:
@@ -78,6 +79,7 @@ def _checks(name: str | Path, params: dict[str, Any], context: RunContext) -> It
         return
     yield Check("manifest", "passed", f"runs in {detector.container.image if detector.container else 'a process'}")
     settings = replace(context.task_context.settings, devices="" if detector.device == "cpu" else visible_gpus()[0].id)
+    settings = replace(settings, task="validating")
     with context.cache.temporary() as scratch:
         checks = get_track(detector.manifest.task).load_checks()(detector, context, settings, scratch)
         yield Check(checks.direction_check, "skipped", "another check failed")  # It is replaced if it is reached.

@@ -21,7 +21,7 @@ from cleanslide.results.run import StudyRun
 from cleanslide.results.study import choose_study
 from cleanslide.results.table import places_for
 from cleanslide.runtime.detector import load_detector
-from cleanslide.runtime.manifest import Submission, find_submission
+from cleanslide.runtime.manifest import Submission, find_submission, value_name
 from cleanslide.tracks import get_track
 
 TOLERANCE = 0.005
@@ -113,7 +113,10 @@ def _rerun(claimed: BaseResult, file: Path, submission: Submission, run: StudyRu
         well_named = run.submission_of(spec).label == submission.label
     else:
         start = re.escape(submission.label.replace(":", "-"))
-        well_named = bool(re.fullmatch(rf"{start}(-[0-9a-f]{{6}})?{re.escape(suffix)}", claimed.arm))
+        values = {key: re.escape(value_name(value)) for key, value in claimed.detector.params.items()}
+        values |= dict.fromkeys(claimed.detector.weights, r"[\w.-]+")
+        swept = "".join(f"(-{re.escape(key)}-{value})?" for key, value in sorted(values.items()))
+        well_named = bool(re.fullmatch(rf"{start}(-[0-9a-f]{{6}})?{swept}{re.escape(suffix)}", claimed.arm))
     if not well_named:
         return f"'{claimed.arm}' does not name this detector and its pool. If it does in a study, give --study."
     detector, problems = load_detector(submission, run.context.placement, run.context.cache), Problems()

@@ -21,7 +21,7 @@ from cleanslide.results.run import RunRequest, StudyRun, detector_record, proven
 from cleanslide.results.study import ArmSpec, BaseStudy, choose_study, read_study
 from cleanslide.runtime.calls import Cost
 from cleanslide.runtime.fitting import Fit
-from cleanslide.runtime.manifest import Submission, find_submission
+from cleanslide.runtime.manifest import Submission
 from cleanslide.tumor.metrics import (
     SCORED,
     Scored,
@@ -58,8 +58,7 @@ class TumorRun(StudyRun[TumorStudy, TumorArm, TumorTrial]):
         study, named = self.study, dict[str, tuple[Submission, ArmSpec | None]]()
         if unknown := set(request.experiments) - EXPERIMENTS.keys():
             raise BadInput(f"--experiment {min(unknown)}: the experiments are 1 to {len(EXPERIMENTS)}.")
-        if request.detector is not None:
-            submission = find_submission(request.detector, request.params)
+        for submission in () if request.detector is None else request.submissions():
             self.check_name_free(submission, submission.arm_name, study.arms.get(submission.arm_name))
             named[submission.arm_name] = submission, None
         for name, arm in () if named else study.arms.items():

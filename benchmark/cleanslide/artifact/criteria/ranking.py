@@ -37,7 +37,14 @@ def ranking_difference(baseline: ArmResults, candidate: ArmResults) -> RankingDi
     metric = _MASKS_BY if masks == 2 else RANKED_BY
     outcome, found = paired_difference(baseline.resampled(metric), candidate.resampled(metric))
     pair = f"{candidate.name} against {baseline.name} on {baseline.results[0].dataset.label}"
-    if found.value is not None:
+    if reasons := [
+        f"{arm.name} has no overall rank: {why[1]}"
+        for arm in (baseline, candidate)
+        if (why := arm.results[0].unranked())
+    ]:
+        outcome, found = "inconclusive", Estimate(value=None, low=None, high=None, n=0)
+        summary = f"Not ranked: {pair}, since {reasons[0]}."
+    elif found.value is not None:
         summary = f"{outcome.capitalize()}: {pair} changes {_IN_WORDS[metric]} by {change_in_words(found)}."
     else:
         cause = "no artifact type has enough cells and cases"

@@ -1,4 +1,4 @@
-"""Gives a detector its windows, as pixels or features, and stitches its scores into a map of each slide."""
+"""Has a detector score a slide's windows, or the whole slide, and makes the slide's map from its answers."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,101 +7,65 @@ from dataclasses import dataclass
 from functools import cache as once
 from itertools import chain
 from math import prod
-from typing import ClassVar
+from pathlib import Path
 
 import numpy as np
 
-from cleanslide.artifact.pools.layout import Layout, cells_of, corner_of, tile_ids, tiles_of
+from cleanslide.artifact.maps.inputs import Inputs
+from cleanslide.artifact.pools.layout import Layout, cells_of, covered_by
 from cleanslide.cache.digests import digest, seed_from
 from cleanslide.cache.store import Cache, Draft, Entry
-from cleanslide.data.constants import WINDOW_CELLS, WINDOW_PX
+from cleanslide.data.constants import CELL_PX, WINDOW_CELLS
 from cleanslide.data.datasets.dataset import LabelledSlide
 from cleanslide.data.datasets.splits import group_by
+from cleanslide.data.slides.grid import from_scanned_cells
 from cleanslide.data.slides.reader import Corner
+from cleanslide.errors import shorten_list
 from cleanslide.execution.plan import FeatureSizes, TaskContext
 from cleanslide.execution.tasks import ScoreTask
 from cleanslide.runtime import calls
 from cleanslide.runtime.batches import batches, prefetch, shuffled
 from cleanslide.runtime.calls import Cost, finish_stage
-from cleanslide.runtime.detector import SCORE, Detector
-from cleanslide.runtime.features import SHARD_PIXELS, FeatureRequest, FeatureStore, content_hash, read_features
+from cleanslide.runtime.detector import SCORE
+from cleanslide.runtime.features import FeatureRequest, content_hash
 from cleanslide.runtime.fitting import Fit
-from cleanslide.runtime.manifest import Use
-from cleanslide.runtime.process import Arrays, Process, Settings
-from cleanslide.runtime.worker.pool import PIXELS
+from cleanslide.runtime.process import Process
 
-Place = tuple[LabelledSlide, Corner]
-MAP_FILE = "map.npy"
-_BATCHES_AHEAD = 4
+MAP_FILE, TYPES_FILE = "map.npy", "types.npy"  # The artifact map, and the map of each type if there are several.
+_WINDOWS_AHEAD_PIXELS = 4 * 1024**2
 _GROUP_SLIDES = 8  # Slides whose windows are shuffled together. A killed run loses one group at most.
+_COARSER = 1.1
 
 
-@dataclass(frozen=True)
-class Tiles:
-    """A slide's tiles of one size, as the feature cache sees them."""
-
-    stage: ClassVar[str] = "Encoding tiles"
-    sets_per_task: ClassVar[int] = 4
-    mixed: ClassVar[bool] = False
-    slide: LabelledSlide
-    side_px: int
-    groups_per_shard: int = SHARD_PIXELS // WINDOW_PX**2
-
-    @property
-    def key(self) -> str:
-        return self.slide.pixels.key
-
-    @property
-    def identity(self) -> str:
-        return self.slide.identity
-
-    def batch_size(self, settings: Settings) -> int:
-        return settings.batch_size * (WINDOW_PX // self.side_px) ** 2
-
-    def group(self, ids: np.ndarray) -> list[list[int]]:
-        return group_by(ids.tolist(), lambda tile: tuple(side // WINDOW_PX for side in corner_of(tile)))
-
-    def read(self, image_id: int) -> np.ndarray:
-        return self.slide.pixels.square(corner_of(image_id), self.side_px)
+def coarse_scans(mpp: float | None, slides: Iterable[LabelledSlide]) -> list[str]:
+    """Returns a note on the slides that are enlarged for a detector which asks for `mpp`, if there are any."""
+    sizes = {each.name: each.pixels.slide.mpp for each in slides if mpp and each.pixels.slide.mpp > _COARSER * mpp}
+    if not sizes:
+        return []
+    found = f"these scans have up to {max(sizes.values()):.3g}, and were enlarged: {shorten_list([*sizes])}"
+    return [f"The detector asks for {mpp:g} µm a pixel, but {found}."]
 
 
-class Inputs:
-    def __init__(self, detector: Detector, use: Use, cache: Cache) -> None:
-        self._detector, self._cache = detector, cache
-        self.encoders = detector.encoders_for(use)
-        self._stores: dict[tuple[str, str], FeatureStore] = {}
+def save_maps(maps: Iterable[np.ndarray], count: int, folder: Path) -> None:
+    """Takes each type's map in turn, so that two at most are in memory."""
+    highest = next(maps := iter(maps))
+    if count > 1:
+        with (folder / TYPES_FILE).open("wb") as file:
+            header = {"descr": highest.dtype.str, "fortran_order": False, "shape": (count, *highest.shape)}
+            np.lib.format.write_array_header_1_0(file, header)
+            for each in chain([highest], maps):
+                each.astype(highest.dtype, copy=False).tofile(file)
+                np.maximum(highest, each, out=highest)
+    np.save(folder / MAP_FILE, highest)
 
-    def store(self, encoder: str, slide: LabelledSlide) -> FeatureStore:
-        if (key := (encoder, slide.pixels.key)) not in self._stores:
-            tiles = Tiles(slide, self._detector.encoders[encoder].tile)
-            base = self.store(encoder, slide.control) if slide.control else None
-            self._stores[key] = FeatureStore.of(self._detector, encoder, tiles, self._cache, base)
-        return self._stores[key]
 
-    def requests(self, boxes: Iterable[tuple[LabelledSlide, Sequence[Corner]]]) -> list[FeatureRequest]:
-        """Returns the features that are needed for each slide's windows or patches."""
-        return [
-            (self.store(name, slide), np.unique(tile_ids(corners, tile_px)))
-            for slide, corners in boxes
-            for name, tile_px in self.encoders.items()
-            if corners
-        ]
-
-    def windows(self, places: Sequence[Place]) -> Arrays:
-        if not self.encoders:
-            return {PIXELS: self.tiles(WINDOW_PX, places)}
-        arrays = {}
-        for name, tile_px in self.encoders.items():
-            flat = self.tiles(name, [(slide, tile) for slide, corner in places for tile in tiles_of(corner, tile_px)])
-            arrays[name] = flat.reshape(len(places), WINDOW_PX // tile_px, WINDOW_PX // tile_px, *flat.shape[1:])
-        return arrays
-
-    def tiles(self, which: str | int, places: Sequence[Place]) -> np.ndarray:
-        """Returns an encoder's features if given its name, or pixels if given a tile's size."""
-        if isinstance(which, int):
-            return np.stack([slide.pixels.square(corner, which) for slide, corner in places])
-        ids = tile_ids([corner for _, corner in places], WINDOW_PX).tolist()
-        return read_features([(self.store(which, slide), tile) for (slide, _), tile in zip(places, ids, strict=True)])
+def whole_slide_maps(process: Process, slide: LabelledSlide, seed: int) -> Iterator[np.ndarray]:
+    header, step = slide.pixels.slide, process.detector.frame.step
+    (top, bottom), (left, right) = ((span.start * CELL_PX, span.stop * CELL_PX) for span in header.scanned_cells)
+    size = max(1, round((right - left) / step)), max(1, round((bottom - top) / step))
+    image = slide.pixels.scaled((left, top, right - left, bottom - top), size)
+    found = calls.score_slide(process, image, seed_from(seed, slide.original.identity))
+    return (from_scanned_cells(each, header) for each in found)
 
 
 def window_seed(seed: int, identity: str, corner: Corner) -> int:
@@ -144,7 +108,12 @@ class ScoreSlides(ScoreTask):
         return Inputs(self.fit.detector, "score", cache).requests((each.slide, each.windows) for each in self.layouts)
 
     def disk_bytes(self, sizes: FeatureSizes) -> int:
-        return sum(4 * prod(layout.slide.pixels.slide.grid) for layout in self.layouts)
+        maps = 1 + self._types * (self._types > 1)
+        return sum(4 * maps * prod(layout.slide.pixels.slide.grid) for layout in self.layouts)
+
+    @property
+    def _types(self) -> int:
+        return len(self.fit.detector.manifest.classes) or 1
 
     def run(self, context: TaskContext) -> Iterator[float]:
         # Locks are taken in the order of their keys, so that two runs cannot wait for each other.
@@ -160,21 +129,41 @@ class ScoreSlides(ScoreTask):
                         (draft, each) for entry, each in group if (draft := writing.enter_context(entry.writing()))
                     ]
                     for count in self._score(drafts, *start(), context.cache) if drafts else ():
-                        yield (scored := scored + count) / total
+                        yield (scored := scored + count) / max(1, total)
 
     def _score(
         self, drafts: list[tuple[Draft, Layout]], process: Process, fit_cost: Cost, cache: Cache
     ) -> Iterator[int]:
-        """Scores the slides' windows in one shuffled order, and yields the size of each batch."""
-        began, seed, inputs = time.perf_counter(), self.fit.seed, Inputs(self.fit.detector, "score", cache)
-        layouts = sorted((layout for _, layout in drafts), key=lambda layout: layout.slide.identity)
+        """Yields how many windows each step has scored."""
+        began, inputs = time.perf_counter(), Inputs(self.fit.detector, "score", cache)
+        drafts = sorted(drafts, key=lambda pair: pair[1].slide.identity)
+        if self.fit.capabilities.whole_slide:
+            yield from self._score_slides(drafts, process)
+        else:
+            yield from self._score_windows(drafts, process, inputs)
+        costs = [fit_cost.divided(len(self.layouts)), finish_stage(process, SCORE, began).divided(len(drafts))]
+        for draft, layout in drafts:
+            encoding = [inputs.store(name, layout.slide).cost() for name in self.fit.detector.encoders]
+            draft.facts["cost"] = Cost.total([*encoding, *costs]).model_dump()
+
+    def _score_slides(self, drafts: list[tuple[Draft, Layout]], process: Process) -> Iterator[int]:
+        """Cells under no window are left out, so that every detector is judged on the same ground."""
+        for draft, layout in drafts:
+            covered = covered_by([*layout.windows], layout.slide.pixels.slide.grid)
+            maps = whole_slide_maps(process, layout.slide, self.fit.seed)
+            save_maps((np.where(covered, each, np.nan) for each in maps), self._types, draft.path)
+            yield len(layout.windows)
+
+    def _score_windows(self, drafts: list[tuple[Draft, Layout]], process: Process, inputs: Inputs) -> Iterator[int]:
+        """Takes all the slides' windows in one shuffled order."""
+        seed, layouts = self.fit.seed, [layout for _, layout in drafts]
         places = [(layout.slide, window) for layout in layouts for window in layout.windows]
         scores: dict[str, dict[Corner, np.ndarray]] = {layout.slide.name: {} for layout in layouts}
-        parts = [
-            *batches(shuffled(places, seed, [each.slide.identity for each in layouts]), process.settings.batch_size)
-        ]
+        places = shuffled(places, seed, [each.slide.identity for each in layouts])
+        parts = [*batches(places, inputs.at_once(process.settings.batch_size))]
+        ahead = max(1, min(4, _WINDOWS_AHEAD_PIXELS // inputs.frame.scaled_window_px**2))
         scored: dict[object, np.ndarray] = {}
-        with closing(prefetch(inputs.windows, parts, _BATCHES_AHEAD)) as read:
+        with closing(prefetch(inputs.windows, parts, ahead)) as read:
             for batch, windows in zip(parts, read, strict=True):
                 # A copy's window has the seed of the control's. If it has the same content too, it is scored once.
                 seeds = [window_seed(seed, slide.original.identity, corner) for slide, corner in batch]
@@ -186,11 +175,10 @@ class ScoreSlides(ScoreTask):
                 for (slide, corner), key in zip(batch, keys, strict=True):
                     scores[slide.name][corner] = scored[key]
                 yield len(batch)
-        costs = [fit_cost.divided(len(self.layouts)), finish_stage(process, SCORE, began).divided(len(drafts))]
         for draft, layout in drafts:
-            np.save(draft.path / MAP_FILE, stitch(scores.pop(layout.slide.name), layout.slide.pixels.slide.grid))
-            encoding = [inputs.store(name, layout.slide).cost() for name in self.fit.detector.encoders]
-            draft.facts["cost"] = Cost.total([*encoding, *costs]).model_dump()
+            own, grid = scores.pop(layout.slide.name), layout.slide.pixels.slide.grid
+            maps = (stitch({corner: each[k] for corner, each in own.items()}, grid) for k in range(self._types))
+            save_maps(maps, self._types, draft.path)
 
 
 def map_entry(fit: Fit, layout: Layout, cache: Cache) -> Entry:

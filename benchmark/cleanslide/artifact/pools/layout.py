@@ -1,5 +1,6 @@
 """Places a slide's windows, patches and regions on the cell grid."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,15 +52,40 @@ def covered_by(windows: list[Corner], grid: tuple[int, int]) -> np.ndarray:
     return covered
 
 
+def _patch_corners(grid: tuple[int, ...]) -> list[Corner]:
+    rows, columns = (range(0, cells * CELL_PX - WINDOW_PX + 1, POOL_STRIDE_PX) for cells in grid)
+    return [(x, y) for y in rows for x in columns]
+
+
 def pool_patches(tissue: np.ndarray, marked: np.ndarray) -> list[Corner]:
-    rows, columns = (range(0, cells * CELL_PX - WINDOW_PX + 1, POOL_STRIDE_PX) for cells in tissue.shape)
-    candidates = [(x, y) for y in rows for x in columns if not marked[cells_of((x, y))].any()]
+    candidates = [corner for corner in _patch_corners(tissue.shape) if not marked[cells_of(corner)].any()]
     return [corner for corner in candidates if _share(tissue, corner) >= PATCH_MIN_TISSUE]
 
 
-def tiles_of(corner: Corner, tile_px: int) -> list[Corner]:
+def annotated_patches(tissue: np.ndarray, slide: LabelledSlide) -> list[Corner]:
+    """Returns the patches with a mark that have enough tissue, and any that has an artifact on its tissue."""
+    marked, found = slide.truth.touched(), tissue & slide.truth.is_artifact()
+    return [
+        corner
+        for corner in _patch_corners(tissue.shape)
+        if found[cells_of(corner)].any()
+        # An injected copy's other patches are its control's.
+        or (not slide.control and marked[cells_of(corner)].any() and _share(tissue, corner) >= PATCH_MIN_TISSUE)
+    ]
+
+
+def with_clean_margin(patches: Sequence[Corner], marked: np.ndarray, margin_px: float) -> tuple[Corner, ...]:
+    reach = math.ceil(margin_px / CELL_PX)
+
+    def around(corner: Corner) -> tuple[slice, ...]:
+        return tuple(slice(max(0, span.start - reach), span.stop + reach) for span in cells_of(corner))
+
+    return tuple(corner for corner in patches if not marked[around(corner)].any())
+
+
+def tiles_of(corner: Corner, tile_px: int, margin_px: int = 0) -> list[Corner]:
     """Returns the tiles of a window or patch, row by row."""
-    steps = range(0, WINDOW_PX, tile_px)
+    steps = range(-margin_px, WINDOW_PX + margin_px, tile_px)
     return [(corner[0] + x, corner[1] + y) for y in steps for x in steps]
 
 
@@ -67,14 +93,15 @@ def distinct_tiles(corners: Sequence[Corner], tile_px: int) -> list[Corner]:
     return [*map(corner_of, np.unique(tile_ids(corners, tile_px)).tolist())]
 
 
-def tile_ids(corners: Sequence[Corner], tile_px: int) -> np.ndarray:
+def tile_ids(corners: Sequence[Corner], tile_px: int, margin_px: int = 0) -> np.ndarray:
     """Returns a number for each tile of each window or patch, row by row. Numbers sort as (x, y) does."""
-    origins = np.array(corners, np.int64).reshape(-1, 1, 2) + tiles_of((0, 0), tile_px)
+    origins = np.array(corners, np.int64).reshape(-1, 1, 2) + tiles_of((0, 0), tile_px, margin_px)
     return (origins @ np.array([1 << 32, 1])).ravel()
 
 
 def corner_of(tile_id: int) -> Corner:
-    return tile_id >> 32, tile_id & 0xFFFFFFFF
+    x = (tile_id + (1 << 31)) >> 32  # A tile of a margin can lie above the slide.
+    return x, tile_id - (x << 32)
 
 
 @dataclass(frozen=True)
@@ -109,6 +136,24 @@ class Layout:
 
     def patches(self, method: TissueMethod) -> tuple[Corner, ...]:
         return self._corners[method]
+
+    @cached_property
+    def _chosen(self) -> dict[tuple[TissueMethod, float | None], tuple[Corner, ...]]:
+        return {}
+
+    def clean_patches(self, method: TissueMethod, margin_px: float) -> tuple[Corner, ...]:
+        """Returns the patches whose margin is unmarked too."""
+        if margin_px and (method, margin_px) not in self._chosen:
+            self._chosen[method, margin_px] = with_clean_margin(
+                self.patches(method), self.slide.truth.touched(), margin_px
+            )
+        return self._chosen[method, margin_px] if margin_px else self.patches(method)
+
+    def annotated_patches(self, method: TissueMethod) -> tuple[Corner, ...]:
+        if (method, None) not in self._chosen:
+            tissue = self.tissue_by_method(self.tissue_masks())[method]
+            self._chosen[method, None] = tuple(annotated_patches(tissue, self.slide))
+        return self._chosen[method, None]
 
     def region(self, name: str) -> np.ndarray:
         with np.load(self.entry.path / "regions.npz") as regions:

@@ -51,7 +51,7 @@ class StainReference(StrictModel):
     @classmethod
     def of(cls, pool: Pool, training: Mapping[str, Layout]) -> "StainReference | None":
         """Returns None if the pool is too small or too uniform to measure against."""
-        chosen = subsampled([share.patches for share in pool.shares], REFERENCE_PATCHES, seed=0)
+        chosen = subsampled([share.clean for share in pool.shares], REFERENCE_PATCHES, seed=0)
         reference: list[list[float]] = []
         for share, patches in zip(pool.shares, chosen, strict=True):
             means = training[share.slide.name].stain.facts["patches"]
@@ -113,8 +113,11 @@ def pool_record(name: str, spec: PoolSpec, pools: Mapping[str, Pool], cohort: Co
     rule, layouts = spec.rule, cohort.pooled.layouts
 
     def size(pool: Pool) -> PoolSize:
-        clear = sum(sum(map(read_patch_stats(layouts[s.slide.name].stats).clear, s.patches)) for s in pool.shares)
-        return PoolSize(patches=pool.size, clear_space=round(clear / pool.size, 10), inked=pool.inked)
+        clean = [share for share in pool.shares if share.clean]
+        clear = sum(sum(map(read_patch_stats(layouts[each.slide.name].stats).clear, each.clean)) for each in clean)
+        annotated = sum(share.annotated for share in pool.shares)
+        clear_space = round(clear / max(1, pool.size - annotated), 10)
+        return PoolSize(patches=pool.size, clear_space=clear_space, inked=pool.inked, annotated=annotated)
 
     return PoolRecord(
         name=name,

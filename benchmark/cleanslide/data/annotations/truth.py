@@ -1,6 +1,6 @@
 """A slide's annotation, its given tissue mask and its GrandQC mask, on the cell grid."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -41,6 +41,18 @@ class Truth:
 
     def reviewed(self) -> np.ndarray:
         return np.array([name != IGNORE for name in self.classes])[self.labels()]
+
+    @property
+    def types(self) -> list[str]:
+        return [name for name in self.classes if name not in (UNANNOTATED, OTHER, IGNORE)]
+
+    def is_artifact(self) -> np.ndarray:
+        return np.isin(self.classes, self.types)[self.labels()]
+
+    def mask(self, types: Sequence[str]) -> np.ndarray:
+        """Returns 0 where a cell is clean, k + 1 where it is `types[k]`, and 255 where it is neither."""
+        values = [types.index(name) + 1 if name in types else 255 for name in self.classes[1:]]
+        return np.array([0, *values], np.uint8)[self.labels()]
 
     def _array(self, name: str) -> np.ndarray:
         with np.load(self.entry.path / "truth.npz") as arrays:
@@ -142,7 +154,7 @@ class Strengths:
         with np.load(self.entry.path / "strengths.npz") as arrays:
             values, labels = arrays["strengths"], truth.labels()
         for label, value in np.unique(np.c_[labels[values > 0], values[values > 0]], axis=0).tolist():
-            if truth.classes[label] not in (UNANNOTATED, OTHER, IGNORE):
+            if truth.classes[label] in truth.types:
                 yield f"{truth.classes[label]}@{value * STRENGTH_UNIT:g}", (labels == label) & (values == value)
 
 

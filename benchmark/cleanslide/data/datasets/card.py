@@ -1,6 +1,9 @@
 """dataset.toml, the card that describes a data set."""
 
+import json
 import re
+from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
@@ -150,3 +153,13 @@ class Card(StrictModel):
         if UNANNOTATED in keys:
             raise ValueError(f"'{UNANNOTATED}' cannot be a class: it is what the other cells are called")
         return self
+
+
+def card_bytes(keys: Mapping[str, object], classes: Mapping[str, Mapping[str, object]]) -> bytes:
+    """Returns a card as TOML. The values are text, numbers, booleans and lists, which JSON writes as TOML does."""
+    text = partial(json.dumps, ensure_ascii=False)
+    lines = [f"{key} = {text(value)}" for key, value in keys.items()]
+    lines += [
+        f"classes.{text(name)}.{key} = {text(x)}" for name, marking in classes.items() for key, x in marking.items()
+    ]
+    return "".join(f"{line}\n" for line in lines).encode()

@@ -58,6 +58,10 @@ class Dataset:
     def folds(self) -> list[str]:
         return sorted({slide.fold for slide in self.slides})
 
+    @property
+    def types(self) -> list[str]:
+        return sorted({name for slide in self.slides for name in slide.truth.types})
+
     def as_one_fold(self, name: str) -> "Dataset":
         return replace(self, slides=tuple(replace(slide, fold=name) for slide in self.slides))
 

@@ -31,20 +31,21 @@ TILE_PX, JPEG_QUALITY = 256, 90
 
 def write_pyramid(
     path: Path,
-    base: np.ndarray | Iterator[bytes],
+    base: np.ndarray | Iterator[bytes] | Iterator[np.ndarray],
     size_px: tuple[int, int],
     smaller: Iterable[np.ndarray],
     description: str,
     mpp: float = MPP,
     **codec: Any,
 ) -> None:
-    """`base` is level 0, or its JPEG tiles row by row. `smaller` is read after it, at a quarter and a sixteenth."""
+    """`base` is level 0, or its tiles row by row. `smaller` is read after it, at a quarter and a sixteenth."""
     import tifffile
 
     def options(downsample: int) -> dict[str, Any]:
-        return codec | {
+        return {
             "compression": "jpeg",
             "compressionargs": {"level": JPEG_QUALITY},
+            **codec,
             "tile": (TILE_PX, TILE_PX),
             "resolution": (1e4 / (mpp * downsample),) * 2,
             "resolutionunit": "CENTIMETER",

@@ -70,8 +70,20 @@ def touched(mask: np.ndarray, slide: Slide, frame: Box | None = None) -> np.ndar
 
 def averaged(scores: np.ndarray, slide: Slide) -> np.ndarray:
     """Averages the pixels in each cell, or takes the nearest pixel of a coarser map. It reads a row at a time."""
-    (tops, bottoms), (lefts, rights) = map(_spans, _edges(scores.shape, slide))
-    out = np.empty(slide.grid, np.result_type(scores.dtype, np.float32))
+    return _averaged(scores, _edges(scores.shape, slide))
+
+
+def from_scanned_cells(scores: np.ndarray, slide: Slide) -> np.ndarray:
+    """Does the same for a map of the cells within the scan bounds. Other cells take the nearest one's score."""
+    spans = slide.scanned_cells
+    edges = [np.linspace(0, side, span.stop - span.start + 1) for side, span in zip(scores.shape, spans, strict=True)]
+    around = [(span.start, cells - span.stop) for span, cells in zip(spans, slide.grid, strict=True)]
+    return np.pad(_averaged(scores, edges), around, "edge")
+
+
+def _averaged(scores: np.ndarray, edges: list[np.ndarray]) -> np.ndarray:
+    (tops, bottoms), (lefts, rights) = map(_spans, edges)
+    out = np.empty((len(tops), len(lefts)), np.result_type(scores.dtype, np.float32))
     for row, (top, bottom) in enumerate(zip(tops, bottoms, strict=True)):
         line = scores[top:bottom, : rights[-1]].mean(axis=0, dtype=np.float64)
         out[row] = np.add.reduceat(line, lefts) / (rights - lefts)

@@ -1,9 +1,11 @@
 """Reads a slide's pixels at the protocol's scale."""
 
 import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -54,11 +56,36 @@ class Pixels:
         x, y = corner
         width, height = self.slide.size_px
         out = np.full((height_px, width_px, 3), 255, np.uint8)
-        for top in range(y - y % _BLOCK_PX, min(y + height_px, height), _BLOCK_PX):
-            for left in range(x - x % _BLOCK_PX, min(x + width_px, width), _BLOCK_PX):
+        for top in range(max(0, y - y % _BLOCK_PX), min(y + height_px, height), _BLOCK_PX):
+            for left in range(max(0, x - x % _BLOCK_PX), min(x + width_px, width), _BLOCK_PX):
                 row, column = max(y, top), max(x, left)
                 part = _block(self, left, top)[row - top : y + height_px - top, column - left : x + width_px - left]
                 out[row - y : row - y + part.shape[0], column - x : column - x + part.shape[1]] = part
+        return out
+
+    def scaled(self, box: Sequence[float], size_px: tuple[int, int]) -> np.ndarray:
+        """Brings a box (left, top, width, height) to any size, from the coarsest level that is fine enough.
+
+        It reads a part at a time, so memory does not grow with the box. Anything beyond the slide's edge is white.
+        """
+        slide, out = self.slide, np.full((size_px[1], size_px[0], 3), 255, np.uint8)
+        level = slide.level_for(box[2] / size_px[0] * slide.mpp * slide.levels[0][0] / slide.size_px[0])
+
+        def parts(axis: int) -> Iterator[tuple[slice, float, float]]:
+            """Yields runs of new pixels that lie on the slide, each with its start and end in the level."""
+            length = slide.levels[level][axis]
+            start, step = (side * length / slide.size_px[axis] for side in (box[axis], box[axis + 2] / size_px[axis]))
+            first, end = math.ceil(-start / step - 1e-6), min(size_px[axis], math.floor((length - start) / step + 1e-6))
+            for at in range(max(0, first), end, most := max(1, int(_CHUNK_PX / max(1, step)))):
+                yield (
+                    slice(at, stop := min(at + most, end)),
+                    max(0, start + at * step),
+                    min(length, start + stop * step),
+                )
+
+        for (rows, y0, y1), (columns, x0, x1) in product(parts(1), parts(0)):
+            size = columns.stop - columns.start, rows.stop - rows.start
+            out[rows, columns] = self._resized(level, (x0, y0, x1, y1), size)
         return out
 
     def as_scanned(self, corner: Corner, side_px: int) -> np.ndarray:
@@ -90,17 +117,26 @@ class Pixels:
         (width, height), (out_width, out_height) = self.slide.levels[level], self.slide.size_px
         if (width, height) == (out_width, out_height):
             return self._read(level, left, top, right, bottom)
+        box = (
+            left * width / out_width,
+            top * height / out_height,
+            right * width / out_width,
+            bottom * height / out_height,
+        )
+        return self._resized(level, box, (right - left, bottom - top))
+
+    def _resized(self, level: int, box: tuple[float, float, float, float], size_px: tuple[int, int]) -> np.ndarray:
+        """`box` is the left, top, right and bottom in the level."""
         from cleanslide.data.slides.resampling import BILINEAR, LANCZOS, resized  # Numba takes a second to start.
 
+        (x0, y0, x1, y1), (width, height) = box, self.slide.levels[level]
+        step = (x1 - x0) / size_px[0]
         # Lanczos keeps sharpness even where the two grids slide past each other; a bilinear kernel would lay a
         # lattice of slight blur over the slide. Coarse scans are enlarged bilinearly, as in the paper.
-        kernel = BILINEAR if width * 1.1 < out_width else LANCZOS
-        x0, x1 = left * width / out_width, right * width / out_width
-        y0, y1 = top * height / out_height, bottom * height / out_height
-        margin = math.ceil(3 * max(1, width / out_width)) + 1
+        kernel, margin = BILINEAR if step * 1.1 < 1 else LANCZOS, math.ceil(3 * max(1, step) - 1e-9) + 1
         x, y = max(0, int(x0) - margin), max(0, int(y0) - margin)
         source = self._read(level, x, y, min(width, int(x1) + margin), min(height, int(y1) + margin))
-        return resized(source, (right - left, bottom - top), kernel, (x0 - x, y0 - y, x1 - x, y1 - y))
+        return resized(source, size_px, kernel, (x0 - x, y0 - y, x1 - x, y1 - y))
 
     def _read(self, level: int, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         with self.source.reading() as stamps:

@@ -1,7 +1,7 @@
 """Opens a slide or a plain image, and describes its levels, its pixel size and the size at which it is read."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,6 +102,9 @@ class Slide:
 
         return span(top, height, 1), span(left, width, 0)
 
+    def level_for(self, mpp: float) -> int:
+        return _level_for(mpp, [self.mpp * downsample for downsample in self.downsamples])
+
     def files(self) -> list[Path]:
         """Returns the slide's file and the companion files that hold its pixels."""
         folder = self.path.parent
@@ -120,6 +123,11 @@ class Slide:
         return (CELL_PX * self.mpp / 1000) ** 2 * math.prod(self.levels[0]) / math.prod(self.size_px)
 
 
+def _level_for(mpp: float, level_mpps: Sequence[float]) -> int:
+    """Returns the coarsest level that is fine enough, or else the finest."""
+    return max((index for index, size in enumerate(level_mpps) if size <= mpp * _LEVEL_SLACK), default=0)
+
+
 def describe_slide(path: Path, mpp: float | None, choice: Level) -> Slide:
     """Reads only the file's header. `mpp` overrides the pixel size that the file states."""
     zipped = path.suffix.lower() in deep_zoom.SUFFIXES
@@ -133,7 +141,7 @@ def describe_slide(path: Path, mpp: float | None, choice: Level) -> Slide:
         level = min(range(len(levels)), key=lambda index: abs(1 / level_mpps[index] - 1 / MPP))
         width, height = levels[level]
     else:
-        level = max((index for index, size in enumerate(level_mpps) if size <= MPP * _LEVEL_SLACK), default=0)
+        level = _level_for(MPP, level_mpps)
         width, height = (round(side * mpp / MPP) for side in levels[0])
     if min(width, height) < CELL_PX or width * height > MAX_CELLS * CELL_PX**2:
         raise BadInput(

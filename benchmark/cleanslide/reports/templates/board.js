@@ -17,9 +17,10 @@ function sortBy(column) {
 }
 heads.forEach((head, column) => head.querySelector("button")?.addEventListener("click", () => sortBy(column)));
 
-$("filter").oninput = () => {
+$("filter").oninput = $("learning").onchange = () => {
   const words = $("filter").value.toLowerCase().split(/\s+/);
-  for (const row of rows) row.hidden = !words.every((word) => row.dataset.words.toLowerCase().includes(word));
+  const named = (row) => words.every((word) => row.dataset.words.toLowerCase().includes(word));
+  for (const row of rows) row.hidden = !named(row) || !["", row.dataset.learning].includes($("learning").value);
   const shown = rows.filter((row) => !row.hidden).length;
   $("shown").textContent = shown < rows.length ? `${shown} of ${rows.length} rows` : "";
 };

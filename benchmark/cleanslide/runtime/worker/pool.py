@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 PIXELS = ""  # The name under which plain pixels, or a sequence's only array, cross the wire.
+MASKS = ":masks"  # Asks for a supervised pool's masks. No encoder can have this name.
 
 Ask = Callable[[dict[str, Any]], tuple[dict[str, Any], dict[str, np.ndarray]]]
 
@@ -68,10 +69,18 @@ class Items(Sequence):
 class Pool(Items):
     """A set of patches, each as pixels or as a dictionary of its encoders' outputs. It has `weights` or `labels`."""
 
-    def __init__(self, ask: Ask, name: str, checkpoints: Path, attributes: dict[str, np.ndarray]) -> None:
+    def __init__(
+        self, ask: Ask, name: str, checkpoints: Path, attributes: dict[str, np.ndarray], classes: list[str] | None
+    ) -> None:
         super().__init__(ask, name or None)
         self.checkpoints = checkpoints
         vars(self).update(attributes)
+        if classes is not None:
+            self.classes, self.masks = classes, Items(ask, MASKS)
+
+    def __getattr__(self, name: str) -> Any:
+        hint = ". For that, put supervised = true in detector.toml" if name in ("classes", "masks") else ""
+        raise AttributeError(f"the pool has no '{name}'{hint}")
 
     def tiles(self, which: str | int) -> Items:
         """Returns each distinct tile once: as an encoder's outputs if given its name, or as pixels if given a size."""

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cleanslide.artifact.maps.scoring import Inputs, Place, window_seed
+from cleanslide.artifact.maps.inputs import Inputs, Place
+from cleanslide.artifact.maps.scoring import window_seed
 from cleanslide.artifact.plan import ArtifactTrial
 from cleanslide.artifact.pools.layout import Layout
 from cleanslide.artifact.pools.pool import PoolSpec

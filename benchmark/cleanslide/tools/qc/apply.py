@@ -10,7 +10,7 @@ from typing import Any
 
 from cleanslide.artifact import protocol
 from cleanslide.artifact.counts import SlideMap
-from cleanslide.artifact.maps.scoring import ScoreSlides, map_entry
+from cleanslide.artifact.maps.scoring import ScoreSlides, coarse_scans, map_entry
 from cleanslide.artifact.plan import FindTissue
 from cleanslide.artifact.pools.layout import Layout
 from cleanslide.builtin import built_in_names
@@ -76,7 +76,9 @@ def read_batch(given: Sequence[str | Path], context: RunContext, notes: list[str
                 first = rows.get(key := row.slide.resolve(), row)
                 if first.mpp and row.mpp and first.mpp != row.mpp:
                     problems.add(f"{row.place}: gives {row.slide.name} another mpp than {first.place} does.")
-                rows[key] = replace(first, annotation=None, tissue=None, grandqc=None, mpp=first.mpp or row.mpp)
+                rows[key] = replace(
+                    first, annotation=None, tissue=None, grandqc=None, strength_map=None, mpp=first.mpp or row.mpp
+                )
     if not rows and not problems.found:
         problems.add(f"{', '.join(map(str, given)) or 'SLIDE'}: no slide there. Give files, folders or a data set.")
     problems.raise_any()
@@ -218,6 +220,10 @@ def apply(
         _check_folder(folder := OutputFolder(out), about, wanted)
         fit = _load_fit(found, plain_params(weights), batch, context)
         outcomes = _flagged(open_batch(batch, found.record.level, mpp, context.cache), fit, found, context)
+        notes += coarse_scans(
+            fit.detector.manifest.mpp,
+            (each.map.layout.slide for each in outcomes.values() if isinstance(each, FlagSlide)),
+        )
         qualities = sorted((_quality(name, paths[name], each, found) for name, each in outcomes.items()), key=_worst)
         files: Files = {_BATCH_FILE: json.dumps(about).encode()}
         files |= {
@@ -236,7 +242,9 @@ def apply(
                 for name in folder.recorded
                 if name not in files and name.split("/")[0] in OUTPUT_SUFFIXES and name.count("/") == 1
             )
-    return QualityReport(qualities, out, notes)
+    return QualityReport(
+        qualities, out, notes + [f"What the detector printed is in {context.logs}."] * bool(context.logs)
+    )
 
 
 def _flagged(

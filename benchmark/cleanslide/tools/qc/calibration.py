@@ -15,7 +15,7 @@ from cleanslide.artifact.counts import SlideMap
 from cleanslide.artifact.maps.curves import SortedValues
 from cleanslide.artifact.pools.layout import RANKED
 from cleanslide.cache.store import Cache, Draft
-from cleanslide.data.constants import IGNORE, OTHER, UNANNOTATED, Output
+from cleanslide.data.constants import IGNORE, OTHER, UNANNOTATED
 from cleanslide.execution.plan import EntryTask, TaskContext
 from cleanslide.results.bootstrap import RESAMPLES, Estimate, Resampled, sample_weights, share
 from cleanslide.tools.qc.model import ExpectedRates, FrozenRule, flags_of
@@ -35,13 +35,15 @@ class _Counts:
 class Calibrate(EntryTask):
     stage = "Freezing the threshold"
     groups: tuple[tuple[SlideMap, ...], ...]  # Each fit's held-out maps. The first fit is the one that is kept.
-    fp: float
-    output: Output
+    fp: float | None  # None if the detector's own operating point is kept.
+    own: FrozenRule | None
 
     @classmethod
-    def of(cls, groups: Sequence[Sequence[SlideMap]], fp: float, output: Output, cache: Cache) -> Self:
-        entry = cache.entry("counts", "calibration", [[each.key for each in maps] for maps in groups], fp, output)
-        return cls(entry, tuple(map(tuple, groups)), fp, output)
+    def of(cls, groups: Sequence[Sequence[SlideMap]], fp: float | None, threshold: float | None, cache: Cache) -> Self:
+        entry = cache.entry("counts", "calibration", [[each.key for each in maps] for maps in groups], fp, threshold)
+        # A rule flags what is above its cut, and a declared threshold flags itself too.
+        cut = None if threshold is None else float(np.nextafter(np.float32(threshold), -np.inf, dtype=np.float32))
+        return cls(entry, tuple(map(tuple, groups)), fp, None if cut is None else FrozenRule(cut=cut, blur=False))
 
     @property
     def memory_mb(self) -> float:
@@ -50,8 +52,8 @@ class Calibrate(EntryTask):
     def make(self, draft: Draft, context: TaskContext) -> None:
         rules, counts = list[FrozenRule | None](), list[_Counts]()
         for maps in self.groups:
-            if self.output == "mask":
-                counts += [_counted(each, None) for each in maps]
+            if self.fp is None:
+                counts += [_counted(each, self.own) for each in maps]
                 continue
             with tempfile.TemporaryDirectory(dir=draft.path) as spill:
                 negatives = SortedValues(Path(spill))
@@ -61,11 +63,11 @@ class Calibrate(EntryTask):
                     names = {each.layout.slide.name for each in left_out}
                     rule = self._rule(negatives.among(run for name, run in runs.items() if name not in names))
                     counts += [_counted(each, rule) for each in left_out] if rule else []
-        kept = rules[0] if rules else None
+        kept = rules[0] if rules else self.own
         draft.facts.update(rule=kept and kept.model_dump(), expected=_expectation(counts).model_dump())
 
     def _rule(self, negatives: SortedValues) -> FrozenRule | None:
-        if not negatives.size:
+        if not (negatives.size and self.fp):
             return None
         (cut,) = negatives.at([negatives.size - 1 - int(self.fp * negatives.size)])
         return FrozenRule(cut=float(cut), blur=False)

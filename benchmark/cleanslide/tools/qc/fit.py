@@ -44,6 +44,8 @@ from cleanslide.tools.qc.model import (
 )
 from cleanslide.userfiles import as_bad_input
 
+_USUAL_FP = 0.05
+
 
 class _FitRun(ArtifactRun):
     """Each fold gets two cases if there are enough, so that each case can be judged by another's threshold."""
@@ -64,13 +66,16 @@ def fit(
     detector: str | Path,
     out: str | Path,
     pool: str = DEFAULT_POOL,
-    fp: float = 0.05,
+    fp: float | None = None,
     seed: int = DEFAULT_SEED,
     params: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> FittedModel:
-    """`fp` is the share of clean tissue that may be flagged. `out` must be new or empty."""
-    if not 0 < fp <= 0.5:
+    """`fp` is the share of clean tissue that may be flagged. `out` must be new or empty.
+
+    Without `fp`, a detector keeps the threshold that it declares, and any other is cut at 5%.
+    """
+    if fp is not None and not 0 < fp <= 0.5:
         raise BadInput(f"--fp {fp:g}: give a share above 0 and up to 0.5, such as 0.05 for 5%.")
     (folder := OutputFolder(out)).check_unused(MODEL_FILE)
     check_writable(folder.path.absolute().parent)
@@ -85,18 +90,20 @@ def fit(
         return _fit(trials[0], fp, folder, context)
 
 
-def _fit(trial: ArtifactTrial, fp: float, out: OutputFolder, context: RunContext) -> FittedModel:
+def _fit(trial: ArtifactTrial, fp: float | None, out: OutputFolder, context: RunContext) -> FittedModel:
     cohort, cache = trial.cohort, context.cache
     detector, capabilities, output = trial.loaded.detector, trial.loaded.capabilities, trial.evaluations[0].output
+    threshold = detector.manifest.threshold
+    chosen_fp = None if output == "mask" or (fp is None and threshold is not None) else fp or _USUAL_FP
     lay_out([cohort], context, with_pools=True)
     folds = sorted(trial.evaluations, key=_evidence, reverse=True)
     groups = [each.maps for each in folds] if capabilities.fits else [tuple(m for each in folds for m in each.maps)]
     # A threshold holds only for the fit whose scores it was chosen on, so a fold's fit is kept, and not a new one.
-    on_a_fold = capabilities.fits and output == "scores"
+    on_a_fold = capabilities.fits and chosen_fp
     pool = trial.pools[folds[0].fold] if on_a_fold else build_pool(trial.spec, [*cohort.layouts.values()])
     final = Fit.of(detector, capabilities, pool, trial.seed, cache)
     plan = Plan.of({name: MeasureStain(layout.stain, layout) for name, layout in cohort.layouts.items()})
-    plan.add(calibration := Calibrate.of(groups, fp, output, cache), goal="")
+    plan.add(calibration := Calibrate.of(groups, chosen_fp, threshold, cache), goal="")
     if capabilities.saves:
         plan.add(FitModel(final.entry, final), plan_encoding(plan, final.features(cache)).values(), goal="")
     complete(context.executor, plan)
@@ -111,7 +118,7 @@ def _fit(trial: ArtifactTrial, fp: float, out: OutputFolder, context: RunContext
             format_version=1,
             protocol_version=protocol.VERSION,
             level=cohort.protocol.level,
-            stated_fp=fp,
+            stated_fp=chosen_fp,
             rule=calibration.entry.facts["rule"],
             expected=expected,
             seen=_training_range(pool, cohort),
@@ -119,9 +126,13 @@ def _fit(trial: ArtifactTrial, fp: float, out: OutputFolder, context: RunContext
             seed=trial.seed,
             pool=pool_record(trial.loaded.arm.pool, trial.spec, trial.pools, cohort),
             dataset=cohort.dataset_record,
-            notes=[*cohort.notes(), *pool_notes(trial.spec, trial.pools, cohort), *_cautions(expected, fp)],
+            notes=[
+                *cohort.notes(),
+                *pool_notes(trial.spec, trial.pools, cohort),
+                *_cautions(expected, chosen_fp or fp),
+            ],
             provenance=provenance_of(cost, detector),
-            threshold_from=[each.layout.slide.name for each in groups[0] if output == "scores"],
+            threshold_from=[each.layout.slide.name for each in groups[0] if chosen_fp],
             local_weights=local,
             fitted=saved_files(folder / FITTED),
         )
@@ -159,14 +170,14 @@ def _training_range(pool: Pool, cohort: Cohort) -> TrainingRange:
     return TrainingRange(stain=stain, farthest_stain=farthest, clear_space=(min(clear), max(clear)))
 
 
-def _cautions(expected: ExpectedRates, fp: float) -> Iterator[str]:
+def _cautions(expected: ExpectedRates, fp: float | None) -> Iterator[str]:
     found = expected.fp
     if found.value is None:
         yield "No case was left to try the threshold on, so its rates are unknown. That takes two cases in a fold."
         return
     if not expected.sensitivity:
         yield "No artifact is annotated, so sensitivity is unknown. `cleanslide inject` makes slides that show it."
-    if not fp / 1.5 < found.value < fp * 1.5:
+    if fp and not fp / 1.5 < found.value < fp * 1.5:
         yield (
             f"On other cases, {found.value:.1%} of the clean tissue is flagged, and not {100 * fp:g}%. The cases are "
             "few or unlike each other, or the detector gives masks or few distinct scores."

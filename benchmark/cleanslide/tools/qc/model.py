@@ -78,7 +78,7 @@ class ModelRecord(StrictModel):
     format_version: Literal[1]
     protocol_version: int
     level: Level
-    stated_fp: float
+    stated_fp: float | None  # None if the operating point is the detector's own.
     rule: FrozenRule | None
     expected: ExpectedRates
     seen: TrainingRange
@@ -122,7 +122,12 @@ class FittedModel:
             middle = np.median([rate for rate, _ in rates])
             by_slide = f"from {rates[0][0]:.1%} to {rates[-1][0]:.1%} ({rates[-1][1]}), median {middle:.1%}"
         if record.rule:
-            frozen = f"The threshold for {100 * record.stated_fp:g}% false positives is {record.rule.threshold:.4g}."
+            whose = (
+                f"The threshold for {100 * record.stated_fp:g}% false positives"
+                if record.stated_fp
+                else "Its own threshold"
+            )
+            frozen = f"{whose} is {record.rule.threshold:.4g}."
         if record.rule and record.pool.folds and record.threshold_from:
             frozen += f" It was set on {len(record.threshold_from)} slides, which the saved fit leaves out."
         return "\n".join(

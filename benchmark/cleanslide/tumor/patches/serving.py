@@ -107,6 +107,7 @@ class _Shuffled:
 class TrainValSets:
     train: tuple[PatchSet, ...]
     validation: tuple[PatchSet, ...]
+    classes = None
 
     @property
     def key(self) -> str:
