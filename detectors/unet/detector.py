@@ -43,8 +43,10 @@ class Detector:
     def score(self, windows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         """Each type's map is the log odds of any artifact, less that type's distance from the likeliest type."""
         inner = slice(MARGIN_CELLS, -MARGIN_CELLS)
-        logits = torch.cat([self.logits(window[None]) for window in windows])[..., inner, inner]
-        clean, types = logits[:, :1], logits[:, 1:]
+        logits = torch.cat([self.logits(window[None]) for window in windows])
+        for _ in range(2):  # Single cells are noisy.
+            logits = torch.nn.functional.avg_pool2d(logits, 3, 1, 1)
+        clean, types = logits[:, :1, inner, inner], logits[:, 1:, inner, inner]
         return (types - types.amax(1, keepdim=True) + types.logsumexp(1, keepdim=True) - clean).cpu().numpy()
 
     def save(self, folder: Path) -> None:

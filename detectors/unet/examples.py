@@ -12,7 +12,7 @@ CROP_PX = CROP_CELLS * CELL_PX
 UNKNOWN = 255
 _ON_A_MARK, _INJECTED = 0.25, 0.5  # The shares of crops that are cut around a real artifact, and that get a drawn one.
 _SHARES = {"focus": 0.14, "fold": 0.36, "pen": 0.08, "bubble": 0.08, "debris": 0.34}
-_SIDES_PX = {"debris": (96, 128), "fold": (96, 128, 160), "bubble": (96, 128, 160)}
+_SIDES_PX = {"debris": (96,), "fold": (96, 128, 160), "bubble": (96, 128, 160)}
 
 
 class Examples:
@@ -65,19 +65,20 @@ def _marks(cells: np.ndarray) -> list[tuple[int, np.ndarray]]:
 
 
 def _inject(pixels: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> None:
-    """Blur and ink may be drawn on a square that is larger than the crop, which then shows a part of them."""
+    """An artifact may be drawn on a square that is larger than the crop, which then shows a part of them."""
     kind = str(rng.choice([*_SHARES], p=[*_SHARES.values()]))
-    side = int(rng.choice(_SIDES_PX.get(kind, (CROP_PX, 256))))
+    # Real debris is often larger and fainter than the injector's.
+    zoom = rng.choice([1, 1, 4 / 3, 2, 8 / 3]) if kind == "debris" else 1
+    strength = float(np.exp(rng.uniform(np.log(0.12 if kind == "debris" else 0.25), np.log(1.3))))
+    side = round(rng.choice(_SIDES_PX.get(kind, (CROP_PX, 256))) * zoom)
     top, left = (rng.integers(abs(CROP_PX - side) // CELL_PX + 1, size=2) * CELL_PX).tolist()
-    spot = injector.Spot(
-        kind, float(np.exp(rng.uniform(np.log(0.25), np.log(1.3)))), left, top, side, int(rng.integers(2**31))
-    )
+    spot = injector.Spot(kind, strength, left, top, side, int(rng.integers(2**31)))
     if side > CROP_PX:
         square = np.pad(pixels, ((top, side - CROP_PX - top), (left, side - CROP_PX - left), (0, 0)), "reflect")
         shown, target = np.s_[top : top + CROP_PX, left : left + CROP_PX], np.s_[0:CROP_PX, 0:CROP_PX]
     else:
         square, shown, target = pixels[spot.box], np.s_[:, :], spot.box
-    drawn, labels = injector.draw(spot, square, np.ones((side, side), bool), MPP)
+    drawn, labels = injector.draw(spot, square, np.ones((side, side), bool), float(MPP / zoom))
     change = np.abs(drawn[shown].astype(np.int16) - pixels[target]).max(axis=2)
     pixels[target] = drawn[shown]
 
