@@ -86,4 +86,4 @@ class MissingExtra(BadInput):
         )
 
 
-_LOG_BYTES, _LOG_LINES = 4000, 20
+_LOG_BYTES, _LOG_LINES = 4000, 25

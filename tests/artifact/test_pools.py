@@ -43,7 +43,8 @@ def test_clear_space_against_a_slides_own_glass_does_not_depend_on_the_scans_bri
 
 def test_balancing_weighs_a_patch_by_its_slides_count():
     def layout(name, count):
-        return SimpleNamespace(slide=SimpleNamespace(identity=name), patches=lambda _: ((0, 0),) * count)
+        slide = SimpleNamespace(identity=name, control=None)
+        return SimpleNamespace(slide=slide, clean_patches=lambda *_: ((0, 0),) * count)
 
     pool = build_pool(
         PoolSpec(PoolRule(tissue="entropy", balance=0.5)), [layout("a", 4), layout("b", 16), layout("c", 0)]

@@ -84,7 +84,7 @@ def test_the_truth_wins_every_column_thin_folds_included(score, truth, tmp_path)
         assert {each.value for each in result.metrics.fp.values()} == {0}
     assert score("mask", lambda _: truth > 0).metrics.dice_at_threshold.value == 1
     board = (tmp_path / "out/leaderboard.md").read_text()
-    assert "| Sensitivity at 5% FP | Dice (upper bound) | AUROC | Average precision | Dice of a mask |" in board
+    assert "| Sensitivity at 5% FP | Dice (upper bound) | AUROC | Average precision | Dice at own threshold |" in board
     assert ("## Under the paper's threshold rule" in board, "flags nothing" in board) == (True, False)
 
 

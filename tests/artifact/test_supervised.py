@@ -204,6 +204,7 @@ def test_a_specialist_is_ranked_in_its_type_and_not_overall(score, typed_maps, t
     assert report.results[0].metrics.sensitivity_at_5pct_fp["fold"].value is not None
     table = (report.out / "leaderboard.md").read_text().split("## Rank by type")[1]
     assert "| general | 1 | 2 |\n| pens | - | 1 |" in table
+    assert report.results[0].metrics.typed_iou["pen"].value == pytest.approx(0.5)  # The clean slides have it too.
     assert "Not ranked" in str(cleanslide.compare(general, report.results[0]))
 
 

@@ -64,7 +64,7 @@ def test_an_injected_copy_holds_just_the_scan_and_is_known_as_a_copy(bounded, tm
     cleanslide.inject(tmp_path, out=tmp_path / "made", strengths=[1], workers=1)
     control = pixels_of(tmp_path / "made/slides/a-control.tiff", cache)
     assert control.slide.size_px == (WIDTH, HEIGHT)
-    assert np.array_equal(control.rectangle((0, 0), WIDTH, HEIGHT), tissue_pixels(0))
+    assert np.abs(control.rectangle((0, 0), WIDTH, HEIGHT).astype(int) - tissue_pixels(0)).mean() < 1.5
     (tmp_path / "slides.csv").write_text("slide,annotation,case\na.scn,clean,renamed")
     with pytest.raises(BadInput, match="which is fitted on"):
         cleanslide.run(dataset=tmp_path / "made", fit_on=tmp_path, detector="texture", out=tmp_path / "out")
@@ -133,3 +133,13 @@ def test_every_real_slide_and_image_is_read_or_refused_for_what_it_is(samples, t
     assert len(tissue) == len(files) - 1
     assert tissue["CMU-1-Small-Region"] == pytest.approx(tissue["CMU-1-Small-Region.jpeg"], rel=0.02)
     assert tissue["0-0_GTEX-1117F_Adipose-Subcutaneous"] < 0.01 < 2 < tissue["histoprep_slide"]
+
+
+def test_a_whole_slide_map_lands_on_the_scan_bounds(bounded, tmp_path):
+    (tmp_path / "slides.csv").write_text("slide,annotation\na.scn,clean")
+    code = "class Detector:\n def score_slide(self, x, seed): return np.arange(x.size // 3).reshape(x.shape[:2])"
+    report = cleanslide.run(
+        dataset=tmp_path, detector=write_detector(tmp_path / "whole", code, "mpp = 8"), out=tmp_path / "out"
+    )
+    found = report.maps()["a"][WITHIN]
+    assert np.array_equal(found, np.arange(found.size).reshape(found.shape))

@@ -196,3 +196,28 @@ def test_a_classifier_and_a_models_screening_end_as_they_do_locally(cluster, app
         found.append((result.metrics.auroc.value, slide.flagged_share))
     assert found[0] == pytest.approx(found[1], abs=1e-3)
     assert None not in found[0]
+
+
+KINDS = """
+class Detector:
+    def __init__(self, gain):
+        self.gain = gain
+
+    def fit(self, pool, seed):
+        print("types", pool.classes)
+        self.ink = pool[:][:, 8:-8, 8:-8][pool.masks[:] == 1].mean(axis=0)
+
+    def score_slide(self, image, seed):
+        return -self.gain * np.abs(image - self.ink).sum(axis=2)[None]
+"""
+
+
+def test_a_supervised_whole_slide_detector_is_swept_and_verifies(cluster, apptainer, image, run, cohort, tmp_path):
+    manifest = "supervised = true\nclasses = ['artifact']\nthreshold = -60\nmpp = 8\ncontext_um = 64\nparams.gain = 1"
+    detector = write_detector(tmp_path / "kinds", KINDS, manifest)
+    report = run(detector, sweep={"gain": [1, 2]}, image=image, **SMALL)
+    assert [each.arm for each in report.results] == ["kinds-gain-1-entropy", "kinds-gain-2-entropy"]
+    assert report.results[1].metrics.typed_dice["artifact"].value > 0.5
+    assert {log.read_text() for log in report.written["logs"].iterdir()} == {"types ['artifact']\n"}
+    claim = report.out / "results/kinds-gain-2-entropy.seed42.json"
+    assert cleanslide.verify(claim, detector=detector, dataset=cohort, image=image, workers=1).faults == []

@@ -185,7 +185,7 @@ def test_each_row_says_what_it_is(three, tmp_path):
         "pretrained": ["process", "real", "False", "True"],
         "apart": ["container", "real", "True", "False"],
     }
-    assert "| container, real data, verified |" in (run / "leaderboard.md").read_text()
+    assert "| pretrained, container, real data, verified |" in (run / "leaderboard.md").read_text()
     edited(run, "apart.seed42.json", lambda result: result["detector"].update(version="2"))
     assert status()["apart"][2] == "False"
 

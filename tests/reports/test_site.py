@@ -7,7 +7,7 @@ from selenium.webdriver.support.ui import Select
 import cleanslide
 from browser import texts
 from cleanslide.results.files import read_results
-from makers import DARKNESS, write_detector
+from makers import DARKNESS, ROOT, write_detector
 from many_results import scored, stored
 
 
@@ -42,6 +42,16 @@ def test_the_table_sorts_and_filters(site, browser):
     assert arms(browser) == ["<b>x</script>", "50%_x", "a|b", "=1+1"]
     browser.find_element("id", "filter").send_keys("_X synthetic")
     assert (arms(browser), texts(browser, "#shown")) == (["50%_x"], ["1 of 4 rows"])
+
+
+def test_rows_say_what_they_learnt_from_and_can_be_filtered_by_it(browser, run, tmp_path):
+    for detector in ("texture", ROOT / "examples/overview", ROOT / "examples/supervised"):
+        report = run(detector)
+    browser.get(report.written["page"].as_uri())
+    for kind, arm in (("one-class", "texture"), ("pretrained", "overview"), ("supervised", "supervised")):
+        Select(browser.find_element("id", "learning")).select_by_visible_text(kind)
+        assert arms(browser) == [f"{arm}-entropy"]
+        assert kind in texts(browser, "#ranks .badge")
 
 
 def test_any_two_entries_stand_side_by_side_with_the_verdict_that_compare_gives(site, browser):

@@ -9,9 +9,11 @@ import openslide
 import pytest
 
 import cleanslide
-from cleanslide.errors import BadInput
-from cleanslide.results.study import read_study
-from makers import DARKNESS, cli, write_detector
+from cleanslide.artifact.maps.supplied import find_maps
+from cleanslide.errors import BadInput, Problems
+from cleanslide.results.study import read_study, study_in
+from deep_zoom import deep_zoom_files, write_zip
+from makers import DARKNESS, cli, pixels_of, tissue_pixels, write_detector
 
 TALKER = """
 class Detector:
@@ -68,13 +70,14 @@ def test_debug_gives_a_runs_maps_and_a_profiler_sees_the_detector(run, cohort):
     np.testing.assert_allclose(trial.maps["s5"], expected["s5"], rtol=1e-5)
 
 
-def test_debug_raises_the_detectors_own_error_and_reads_an_edit(cohort, warm, tmp_path):
+def test_debug_raises_the_detectors_own_error_and_reads_an_edit(cohort, warm, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "detector", json)  # As if a notebook had imported another.
     detector, path = write_detector(tmp_path / "mine", DARKNESS.replace("return", "1 / 0; return")), [*sys.path]
     with pytest.raises(ZeroDivisionError):
         cleanslide.debug(dataset=cohort, detector=detector)
     write_detector(detector, DARKNESS)
     assert cleanslide.debug(dataset=cohort, detector=detector).metrics["auroc"] > 0.9
-    assert sys.path == path
+    assert (sys.path, sys.modules["detector"]) == (path, json)
     with pytest.raises(BadInput, match="The folds are A, B, C"):
         cleanslide.debug(dataset=cohort, detector=detector, fold="F1")
 
@@ -111,6 +114,18 @@ def test_exported_slides_are_the_first_step_to_scoring_another_tools_maps(tmp_pa
     assert copy.dataset.label == "smoke-export (synthetic)"
     with pytest.raises(BadInput, match="is there already"):
         cleanslide.export("smoke", out=tmp_path / "slides")
+
+
+def test_zipped_tiles_are_exported_as_a_tiff_with_the_same_pixels(tmp_path, cache):
+    zipped = write_zip(tmp_path / "data/a.zip", deep_zoom_files(tissue_pixels(0, 1100, 700)))
+    (tmp_path / "data/slides.csv").write_text("slide,annotation,mpp\na.zip,clean,0.75")
+    with openslide.OpenSlide(cleanslide.export(tmp_path / "data", out=tmp_path / "out") / "slides/a.tiff") as slide:
+        assert float(slide.properties["openslide.mpp-x"]) == pytest.approx(0.75)
+        read = np.asarray(slide.read_region((0, 0), 0, slide.dimensions).convert("RGB"))
+    (masks := tmp_path / "mask_qc").mkdir()
+    (masks / "a.tiff_mask.png").touch()
+    assert find_maps(tmp_path, {zipped: "a"}, Problems())[0] == {"a": masks / "a.tiff_mask.png"}
+    assert np.array_equal(read[:, :700], pixels_of(zipped, cache, mpp=1).as_scanned((0, 0), 700))
 
 
 SWEPT = """
@@ -156,6 +171,16 @@ def test_a_repeated_key_is_a_sweep_and_compare_takes_unquoted_patterns(swept, co
 def test_a_list_in_a_study_makes_an_arm_for_each_value(swept, tmp_path, arm, names):
     (tmp_path / "study.toml").write_text(f"dataset = 'x'\n[arms.a]\ndetector = 'mine'\npool = 'robust'\n{arm}")
     assert [*read_study(tmp_path).arms] == names
+
+
+def test_a_list_has_one_meaning_whether_its_arm_is_compared_or_its_study_is_a_runs_copy(swept, cohort, warm, tmp_path):
+    arms = "arms.a = { detector = 'mine', pool = 'robust', params.layers = [3, 4] }\n"
+    arms += "arms.b = { detector = 'mine', pool = 'robust', params.layers = [[5, 6]] }\n"
+    arms += "comparisons = [{ baseline = 'b', candidate = 'b' }]"
+    (tmp_path / "study.toml").write_text(f"dataset = {json.dumps(str(cohort))}\n{arms}")
+    cleanslide.run(tmp_path / "study.toml", out=tmp_path / "out", workers=1, overlays=False)
+    for study in (read_study(tmp_path), study_in(tmp_path / "out")):
+        assert {name: arm.params["layers"] for name, arm in study.arms.items()} == {"a": [3, 4], "b": [5, 6]}
 
 
 def test_a_study_sweeps_pools_and_lists_of_lists(swept, cohort, warm, tmp_path):

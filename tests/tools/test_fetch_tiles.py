@@ -8,11 +8,16 @@ import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import cleanslide
+from cleanslide.data.datasets.listing import read_listing
 from cleanslide.data.downloads import transfer
-from cleanslide.errors import BadInput, TaskFailed
+from cleanslide.data.phantom.marks import LABELS
+from cleanslide.data.phantom.recipes import read_recipes
+from cleanslide.errors import BadInput, Problems, TaskFailed
 from deep_zoom import block_of, deep_zoom_files, write_zip
 from makers import ROOT, cli, dataset_at, tissue_pixels
 
@@ -159,3 +164,14 @@ def test_texture_on_the_real_atlas_repeats_the_committed_result(tmp_path):
         assert result.metrics.by_name()[name].value == pytest.approx(stated.value, abs=0.005), name
     # No real fold is lost, and the dot of ink on bare glass is no tissue.
     assert (result.metrics.ranked_share["fold"].value > 0.99, result.metrics.ranked_share["pen"].value) == (True, 0)
+
+
+@pytest.mark.skipif("CLEANSLIDE_TEST_ATLAS" not in os.environ, reason="needs the atlas's zips")
+def test_a_region_of_the_injected_atlas_has_the_committed_truth(cache, tmp_path):
+    assert cleanslide.fetch("atlas-injected", source=os.environ["CLEANSLIDE_TEST_ATLAS"]).ready
+    recipe = read_recipes(read_listing("atlas-injected", tmp_path, cache, Problems()), cache)[1][0]
+    recipe.write(tmp_path)
+    cells = np.bincount(np.ravel(Image.open(tmp_path / f"masks/{recipe.name}-mixed.png")))
+    committed = cleanslide.read_result(ROOT / "leaderboards/atlas-injected/results/texture-robust.seed42.json")
+    (stated,) = (slide.annotated for slide in committed.slides if slide.name == f"{recipe.name}-mixed")
+    assert {kind: cells[LABELS[kind]] for kind in stated} == pytest.approx(stated, rel=0.01)

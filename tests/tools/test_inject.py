@@ -66,6 +66,7 @@ def test_results_say_injected_and_a_slides_copies_share_a_fold(injected, run, tm
     assert (sum(slide.clean for slide in result.slides), set(result.metrics.auroc_by_class)) == (6, set(KINDS))
     assert result.metrics.auroc_by_class["pen"].value > 0.9
     assert not [note for note in result.notes if "count as clean" in note]
+    assert result.pool.whole.patches == run("texture", out=tmp_path / "source").results[0].pool.whole.patches
 
     (tmp_path / "slides.csv").write_text(
         (injected / "slides.csv")
@@ -92,25 +93,26 @@ def test_the_seed_decides_and_nothing_is_written_over(injected, own_cohort, warm
 
 
 @pytest.fixture
-def card(cohort, tmp_path):
+def card(own_cohort, tmp_path):
+    (own_cohort / "slides.csv").write_text("slide,annotation,fold,mpp\ns0.png,clean,A,1\ns1.png,masks/s1.png,B,1")
     (folder := tmp_path / "card").mkdir()
-    (folder / "dataset.toml").write_text(f"[injector]\nsource = {json.dumps(str(cohort))}")
+    (folder / "dataset.toml").write_text(f"[injector]\nsource = {json.dumps(str(own_cohort))}")
     return folder
 
 
-def test_a_card_makes_on_first_use_what_the_command_writes(card, cohort, run, tmp_path):
+def test_a_card_makes_on_first_use_what_the_command_writes(card, own_cohort, run, tmp_path):
     forecast = cleanslide.dry_run(dataset=card, detector="texture")
-    assert [(stage.tasks, stage.cached) for stage in forecast.stages if stage.stage == "Injecting"] == [(6, 0)]
+    assert [(stage.tasks, stage.cached) for stage in forecast.stages if stage.stage == "Injecting"] == [(2, 0)]
     (result,) = run("texture", dataset=card).results
-    assert (result.dataset.origin, len(result.slides)) == ("injected", 12)
-    assert cli("inject", cohort, "--out", tmp_path / "set", "--mixed").returncode == 0
+    assert (result.dataset.origin, len(result.slides)) == ("injected", 4)
+    assert cli("inject", own_cohort, "--out", tmp_path / "set", "--mixed").returncode == 0
     (written,) = run("texture", dataset=tmp_path / "set", out=tmp_path / "again").results
     assert [slide.by_strength and slide.annotated for slide in written.slides] == [
         slide.by_strength and slide.annotated for slide in result.slides
     ]
     assert written.metrics.auroc.value == pytest.approx(result.metrics.auroc.value)
 
-    elsewhere = shutil.copytree(cohort, tmp_path / "moved")
+    elsewhere = shutil.copytree(own_cohort, tmp_path / "moved")
     (card / "dataset.toml").write_text('[injector]\nsource = "../moved"')
     assert run("texture", dataset=card).results[0].dataset.digest == result.dataset.digest
     Image.new("L", (WIDTH, HEIGHT)).save(elsewhere / "masks/s1.png")
@@ -185,9 +187,16 @@ def test_equal_pixels_are_encoded_and_scored_once_and_give_the_same_numbers(run,
     assert numbers(run(detector, dataset=tmp_path / "set").results[0]) == numbers(result)
 
 
-def test_a_copy_adds_nothing_to_the_pool(injected, run, cohort, tmp_path):
-    pools = [
-        run("texture", dataset=dataset, out=tmp_path / name).results[0].pool.whole.patches
-        for name, dataset in (("copies", injected), ("source", cohort))
-    ]
-    assert pools[0] == pools[1]
+def test_a_card_copes_with_a_blank_slide_and_takes_another_tools_maps(tmp_path):
+    Image.fromarray(tissue_pixels(0, 1024, 1024)).save(tmp_path / "a.png")
+    Image.new("RGB", (1024, 1024), (243, 243, 243)).save(tmp_path / "blank.png")
+    (tmp_path / "slides.csv").write_text("slide,annotation,mpp\na.png,clean,1\nblank.png,clean,1")
+    (card := tmp_path / "a-injected").mkdir()
+    (card / "dataset.toml").write_text('drawn_from = ["a"]\ninjector.source = ".."')
+    (masks := tmp_path / "tool/mask_qc").mkdir(parents=True)
+    for file in cleanslide.export(card, out=tmp_path / "slides", workers=1).glob("slides/*"):
+        Image.new("L", (128, 128), 1).save(masks / f"{file.name}_mask.png")
+    declared = {"training_data": ["a-injected"], "cross_validated": "supervised"}
+    report = cleanslide.score(dataset=card, maps=masks.parent, name="tool", out=tmp_path / "out", workers=1, **declared)
+    assert [slide.clean for slide in report.results[0].slides] == [True, False, True, True]
+    assert "development tier" not in report.standings[0].entries[0].status

@@ -135,7 +135,8 @@ def test_grandqcs_and_histoqcs_folders_are_read_as_they_are(cohort, warm, tmp_pa
     assert plain.metrics.f1.value == 1
     for folder, tool in (("grandqc", "GrandQC"), ("grandqc/mask_qc", "GrandQC"), ("histoqc", "HistoQC")):
         result = score(tmp_path / folder, tool)
-        assert (result.slides, result.notes[0].startswith(f"Read as {tool}'s")) == (plain.slides, True)
+        untyped = [slide.model_copy(update={"confusion": None}) for slide in result.slides]
+        assert (untyped, result.notes[0].startswith(f"Read as {tool}'s")) == (plain.slides, True)
     (tmp_path / "histoqc/s2.png/s2.png_mask_use.png").unlink()
     with pytest.raises(cleanslide.BadInput, match=r"has no s2\.png_mask_use\.png from HistoQC"):
         score(tmp_path / "histoqc", "HistoQC")

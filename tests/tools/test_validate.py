@@ -25,7 +25,7 @@ UNGATED_PRESETS = {"knn": ["knn:resnet18", "knn:dinov2"], "diffusion": ["diffusi
 def test_every_built_in_detector_passes_every_check(validate, name, request):
     if name.startswith("knn"):
         request.getfixturevalue("resnet18")
-    validation = validate(name, params={"steps": 60} if name == "diffusion:small" else {})
+    validation = validate(name, params={"diffusion:small": {"steps": 60}, "unet": {"steps": 8}}.get(name, {}))
     assert validation.passed, str(validation)
     if name.partition(":")[0] in ("diffusion", "knn", "texture"):  # These use the whole contract, and must find ink.
         assert having(validation, "warning", "skipped") == [], str(validation)

@@ -149,7 +149,8 @@ class FoldEvaluation(EntryTask):
                 scores, cells = each.scored(RANKED)
                 np.savez_compressed(file, flags=cells & (scores >= cut))
         if self.declared.classes:
-            cut, blurred = self._cut(slides, cuts, FoldCurves.best_step), blur if self.declared.cut is None else None
+            cut = self._cut(slides, cuts, lambda fold: fold.best_step(self.declared.classes))
+            blurred = blur if self.declared.cut is None else None
             slides = [
                 slide.model_copy(update={"confusion": _confusion(each, self.declared.classes, blurred, cut)})
                 for slide, each in zip(slides, self.maps, strict=True)

@@ -145,11 +145,9 @@ class FoldCurves:
         known = self.by_strength | self.counts
         return sum((known[name] for name in classes if name in known), 0 * self.counts[UNANNOTATED])
 
-    def best_step(self) -> int:
-        """Returns the threshold with the best Dice, or 0, which flags nothing, if the fold has no artifact."""
-        false, found = (
-            self.of(names).sum(axis=0) for names in ([UNANNOTATED], self.counts.keys() - {UNANNOTATED, OTHER})
-        )
+    def best_step(self, types: Collection[str]) -> int:
+        """Returns the threshold with the best Dice for these types, or 0, which flags nothing, if it has none."""
+        false, found = (self.of(names).sum(axis=0) for names in ([UNANNOTATED], types))
         return int(np.argmax(found[:-1] / np.maximum(1, false[:-1] + found[:-1] + found[-1])))
 
     def step_at(self, rate: float) -> int:

@@ -18,6 +18,6 @@ STAGE_VERSIONS = {
     "maps": 1,  # What `score` is given, and how its output is stitched.
     "supplied": 1,  # Maps from other tools, on the cell grid.
     "counts": 2,  # Cell counts, and frozen thresholds.
-    "overlays": 2,  # Pictures, and what `apply` and `inspect` report for a slide.
+    "overlays": 3,  # Pictures, and what `apply` and `inspect` report for a slide.
     "traces": 1,  # Activations for `analyse`.
 }

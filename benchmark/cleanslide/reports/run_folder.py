@@ -20,7 +20,8 @@ from cleanslide.reports.overlays import OVERLAY_FILE
 from cleanslide.reports.standings import Standings
 from cleanslide.results.base import BaseResult
 from cleanslide.results.files import load_results, read_result, result_bytes
-from cleanslide.results.study import STUDY_COPY, BaseStudy
+from cleanslide.results.study import BaseStudy
+from cleanslide.results.sweeps import STUDY_COPY
 from cleanslide.results.table import Table
 
 if TYPE_CHECKING:

@@ -88,10 +88,14 @@ class BoardEntry(Generic[R]):
         """The declared training data that the test set is drawn from."""
         dataset = self.first.dataset
         sources = {dataset.name, *dataset.drawn_from}
-        sources -= {dataset.name} if self.first.detector.cross_validated else set()
+        held_out = dataset.name.casefold() if self.first.detector.cross_validated else None
         sources |= {"TCGA"} if any(slide.name.upper().startswith("TCGA-") for slide in self.first.slides) else set()
         patterns = [re.compile(rf"(?<![^\W_]){re.escape(source)}(?![^\W_])", re.I) for source in sources]
-        return [data for data in self.first.detector.training_data if any(each.search(data) for each in patterns)]
+        return [
+            data
+            for data in self.first.detector.training_data
+            if data.casefold() != held_out and any(each.search(data) for each in patterns)
+        ]
 
     @cached_property
     def unranked(self) -> tuple[str, str] | None:

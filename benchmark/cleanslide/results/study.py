@@ -11,11 +11,10 @@ from pydantic import BaseModel, Field, JsonValue, field_validator
 from cleanslide.builtin import locate
 from cleanslide.cache.digests import file_digest
 from cleanslide.errors import BadInput
-from cleanslide.results.sweeps import with_sweeps_expanded
+from cleanslide.results.sweeps import STUDY_COPY, with_sweeps_expanded
 from cleanslide.tracks import DEFAULT_TRACK, TrackName, get_track
 from cleanslide.userfiles import Name, StrictModel, as_bad_input, read_text
 
-STUDY_COPY = "study-as-run.toml"  # The copy in a run's folder, for `board` and `check`.
 DEFAULT_SEED = 42
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
 Tolerance = Annotated[float, Field(ge=0, le=1)]

@@ -7,9 +7,11 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+from cleanslide.cache.digests import slug
 from cleanslide.errors import BadInput
 from cleanslide.runtime.manifest import find_submission, value_name
 
+STUDY_COPY = "study-as-run.toml"  # The copy in a run's folder, for `board` and `check`.
 MAX_ARMS = 1000
 
 
@@ -28,7 +30,9 @@ def with_sweeps_expanded(study: dict[str, Any], path: Path) -> dict[str, Any]:
         return study
     arms: dict[str, Any] = {}
     for name, arm in study["arms"].items():
-        for own, spec in _arms_of(name, arm, path, name in _named(study)):
+        # A run's copy of its study cannot reach a detector by a relative path, but its results show what was run.
+        was_run = path.name == STUDY_COPY and any(path.parent.glob(f"results/{slug(name)}.seed*.json"))
+        for own, spec in _arms_of(name, arm, path, was_run or name in _named(study)):
             if arms.setdefault(own, spec) is not spec:
                 raise BadInput(f"{path}: two arms would be named '{own}'. Rename one.")
     return study | {"arms": arms}
@@ -41,16 +45,17 @@ def _named(study: dict[str, Any]) -> list[Any]:
     return [name for value in values for name in (value if isinstance(value, list) else [value])]
 
 
-def _arms_of(name: str, arm: Any, path: Path, is_named: bool) -> Iterator[tuple[str, Any]]:
-    """An arm that is compared under its own name is one arm, so its lists are values."""
-    if is_named or not isinstance(arm, dict) or not isinstance(params := arm.get("params", {}), dict):
+def _arms_of(name: str, arm: Any, path: Path, is_one: bool) -> Iterator[tuple[str, Any]]:
+    """If it is known to be one arm, its lists are values. A list in a second list is still unwrapped."""
+    if not isinstance(arm, dict) or not isinstance(params := arm.get("params", {}), dict):
         yield name, arm
         return
-    keys = {key: arm[key] for key in ("detector", "pool") if isinstance(arm.get(key), list)}
+    keys = {key: arm[key] for key in ("detector", "pool") if isinstance(arm.get(key), list) and not is_one}
     for chosen in combinations(keys, path):
         lists = {key: value for key, value in params.items() if isinstance(value, list)}
         defaults = _defaults((arm | chosen).get("detector"), path.parent) if lists else {}
         sweep = {key: value for key, value in lists.items() if value and _depth(value) > _depth(defaults.get(key))}
+        sweep = {key: value for key, value in sweep.items() if not is_one or (len(value) == 1 and _depth(value) > 1)}
         for values in combinations(sweep, path):
             parts = [value_name(Path(str(value)).name.replace(":", "-")) for value in chosen.values()]
             parts += [f"{key}-{value_name(value)}" for key, value in values.items() if len(sweep[key]) > 1]

@@ -1,5 +1,6 @@
 """A detector's process as the harness sees it. It is started for one task, watched, and always cleaned up."""
 
+import importlib
 import json
 import os
 import select
@@ -157,7 +158,11 @@ class OwnProcess(Process):
         self.detector, self.settings, self.sandbox = detector, settings, Sandbox([], {}, Path(), paths, weights)
         self._serve: Callable[[dict[str, Any]], Message] | None = None
         self._methods, self._turn, self.last_reply = Methods(self._ask), threading.Lock(), {}
+        # The caller may have imported other modules of the same names, or older forms of these.
+        own = {file.stem for file in detector.code.iterdir() if file.suffix == ".py" or (file / "__init__.py").exists()}
+        self._hidden = {name: sys.modules.pop(name) for name in [*sys.modules] if name.partition(".")[0] in own}
         self._before = [*sys.path], {*sys.modules}
+        importlib.invalidate_caches()
 
     def _ask(self, request: dict[str, Any]) -> Message:
         if self._serve is None:
@@ -187,6 +192,7 @@ class OwnProcess(Process):
             file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/"
             if Path(file).is_relative_to(folder) and "-packages" not in file:
                 del sys.modules[name]
+        sys.modules |= self._hidden
 
     def failure(self, what: str, kind: type[DetectorFailed] = DetectorFailed) -> DetectorFailed:
         return kind(f"{self.detector.submission.label} {what}.")

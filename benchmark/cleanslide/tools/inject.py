@@ -54,7 +54,7 @@ class _InjectInto(Inject):
     folder: Path
 
     def make(self, draft: Draft, context: TaskContext) -> None:
-        draft.facts.update(Counter(spot.kind for spot in self.recipe.write_if_room(self.folder)))
+        draft.facts.update(Counter(spot.kind for spot in self.recipe.write(self.folder, always=False)))
 
 
 def inject(

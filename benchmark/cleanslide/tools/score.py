@@ -12,6 +12,7 @@ from cleanslide.artifact.result import PoolRecord
 from cleanslide.artifact.run import ArtifactRun, assemble
 from cleanslide.artifact.study import artifact_study
 from cleanslide.cache.digests import digest
+from cleanslide.data.phantom.recipes import read_recipes
 from cleanslide.errors import BadInput, Problems
 from cleanslide.execution.context import run_context
 from cleanslide.execution.plan import Plan, complete
@@ -55,7 +56,7 @@ def score(
             listing, *_ = run.read_listings(problems)
             folder.check_room([(name, None, listing.name)], problems)
             with problems.gather():
-                files, tool = find_maps(Path(maps), listing.slide_names(), problems)
+                files, tool = find_maps(Path(maps), read_recipes(listing, cache)[0].slide_names(), problems)
             run.open_data(problems)
         problems.raise_any()
         output = output_of(next(iter(files.values())))

@@ -85,7 +85,8 @@ def find_maps(folder: Path, names: Mapping[Path, str], problems: Problems) -> tu
         by_stem.setdefault(plain_name(stem), []).append(file)
     found: dict[str, Path] = {}
     for slide, name in names.items():
-        match by_stem.get(plain_name(slide.name if tool else name), []):
+        exported = by_stem.get(plain_name(f"{name}.tiff"), []) if tool else []  # `export` turns zipped tiles into that.
+        match by_stem.get(plain_name(slide.name if tool else name), exported):
             case [file] if file in found.values():
                 problems.add(f"{file}: could be of several slides named {slide.name}. Rename them.")
             case [file]:

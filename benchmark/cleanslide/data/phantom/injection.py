@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -24,7 +25,6 @@ from cleanslide.data.phantom.scanner import JPEG_QUALITY, TILE_PX, write_pyramid
 from cleanslide.data.slides.slide import INJECTED_MARK
 from cleanslide.data.slides.tiff_tiles import tiled_level
 from cleanslide.data.tissue import Overview
-from cleanslide.errors import BadInput
 
 VERSION = 1  # Part of the digest of a data set that a card injects. Raise it with any change to what is drawn.
 CONTROL = "control"
@@ -90,19 +90,15 @@ class InjectionRecipe:
             }
         return rows
 
-    def write(self, folder: Path) -> None:
-        if not self.write_if_room(folder):
-            raise BadInput(f"{self.slide.pixels.slide.path}: has too little unmarked tissue for an artifact.")
-
-    def write_if_room(self, folder: Path) -> list[injector.Spot]:
-        """Returns a copy's artifacts. If there is no room for any, nothing is written."""
+    def write(self, folder: Path, always: bool = True) -> list[injector.Spot]:
+        """Returns a copy's artifacts. If there is no room for any, it writes nothing unless `always` is set."""
         overview, marked = Overview(self.slide.pixels), self.slide.truth.touched()[self._cells]
         tissue, seed = (
             overview.on_cells(overview.robust())[self._cells],
             seed_from(self.settings.seed, self.slide.identity),
         )
         spots = injector.place(tissue, CELL_UM, np.random.default_rng(seed), *self.settings.choices, marked)
-        if not spots:
+        if not (spots or always):
             return []
         for name in ("slides", "masks", "strengths"):
             (folder / name).mkdir(exist_ok=True)
@@ -168,7 +164,9 @@ class InjectionRecipe:
     def _write(self, path: Path, tiles: Iterator[bytes], quarter: np.ndarray) -> None:
         """`tiles` fills `quarter` as it is read."""
         smaller = (_reduced(quarter, by) for by in (1, 4))
-        write_pyramid(path, tiles, (self.width_px, self.height_px), smaller, INJECTED_MARK, subsampling=(1, 1))
+        # The digest of its name keeps a copy with no artifact from being the same file as its control.
+        codec: dict[str, Any] = {"subsampling": (1, 1), "software": f"cleanslide {digest(path.name)[:8]}"}
+        write_pyramid(path, tiles, (self.width_px, self.height_px), smaller, INJECTED_MARK, **codec)
 
 
 def _reduced(pixels: np.ndarray, by: int) -> np.ndarray:
