@@ -108,6 +108,10 @@ class OutputFolder:
             finally:
                 self._locked = False
 
+    def hand_over(self) -> None:
+        """Makes the files the user's own data, which other commands find and never replace."""
+        (self.path / LEDGER).unlink()
+
     def _is_unchanged(self, name: str) -> bool:
         digests = self.recorded.get(name)
         return digests is not None and (not digests or file_digest(self.path / name) in digests)

@@ -28,7 +28,6 @@ from cleanslide.cache.store import Cache, Draft, Entry
 from cleanslide.data.constants import IGNORE, UNANNOTATED, Output
 from cleanslide.execution.plan import EntryTask, TaskContext
 from cleanslide.results import roc
-from cleanslide.results.base import DetectorRecord
 from cleanslide.runtime.calls import Cost
 from cleanslide.runtime.manifest import Manifest
 
@@ -82,7 +81,7 @@ class Declared:
     threshold: float | None = None
 
     @classmethod
-    def of(cls, detector: Manifest | DetectorRecord) -> "Declared":
+    def of(cls, detector: Manifest) -> "Declared":
         return cls(detector.output, tuple(detector.classes), detector.threshold)
 
     @property

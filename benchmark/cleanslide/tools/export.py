@@ -23,7 +23,7 @@ from cleanslide.errors import BadInput, Problems
 from cleanslide.execution.context import run_context
 from cleanslide.execution.disk import check_free
 from cleanslide.execution.plan import Plan, Task, TaskContext, complete
-from cleanslide.outputs import LEDGER, OutputFolder, check_writable
+from cleanslide.outputs import OutputFolder, check_writable
 
 _LOSSLESS: dict[str, Any] = {"compression": "deflate", "compressionargs": {"level": 1}, "predictor": True}
 
@@ -118,7 +118,5 @@ def export(dataset: str | Path, *, out: str | Path, **options: Any) -> Path:
             complete(context.executor, Plan.of(tasks))
             (staging / CARD_FILE).write_bytes(card_bytes(card, values))
             (staging / LIST_FILE).write_bytes(table_bytes([task.row() for task in tasks.values()]))
-        (
-            folder.path / LEDGER
-        ).unlink()  # The slides are the user's data from now on, and other commands must find them.
+        folder.hand_over()
     return folder.path

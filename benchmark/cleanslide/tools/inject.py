@@ -20,7 +20,7 @@ from cleanslide.execution.context import run_context
 from cleanslide.execution.disk import check_free
 from cleanslide.execution.plan import Plan, TaskContext, complete
 from cleanslide.execution.slides import Inject
-from cleanslide.outputs import LEDGER, OutputFolder, check_writable
+from cleanslide.outputs import OutputFolder, check_writable
 
 _PATHS = ("slide", "annotation", "strength_map")
 
@@ -91,7 +91,7 @@ def inject(
             if not (written := [recipe for recipe in recipes if placed[recipe.name]]):
                 raise BadInput(f"{listing.path}: no slide has room for an artifact on its tissue. Check 'mpp'.")
             _describe_all(staging, written, cohort)
-        (folder / LEDGER).unlink()  # The slides are the user's data from now on, and other commands must find them.
+        OutputFolder(folder).hand_over()
     notes = []
     if (unused := len(listing.rows) - len(recipes)) > 0:
         notes.append(f"Slides that are not labelled ({unused}) were left out.")
